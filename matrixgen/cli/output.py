@@ -1,0 +1,47 @@
+"""What every command prints: JSON, and problems with their place."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping
+
+from matrixgen.errors import Place, Problem
+
+_LONGEST_SOURCE_LINE = 160
+
+
+def print_json(fields: Mapping[str, object]) -> None:
+    print(json.dumps({"schema": 1, **fields}, indent=2))
+
+
+def printable(text: str) -> str:
+    """One line without control characters, so that a file's text cannot steer a terminal or a CI log."""
+    escaped = re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    return re.sub(r"##(?=\[|vso\[)|^(\s*):(?=:)", lambda match: match[0] + " ", escaped)
+
+
+def diagnostic(heading: str, cause: str, place: Place | None, advice: str) -> str:
+    lines = [heading, f"  {cause}"]
+    if place and place.text.strip():
+        text = place.text.strip()
+        lines.append(f"  {place.line} | {text[:_LONGEST_SOURCE_LINE]}{' ...' * (len(text) > _LONGEST_SOURCE_LINE)}")
+    if advice:
+        lines.append(f"  help: {advice}")
+    return "\n".join(map(printable, lines))
+
+
+def place_fields(place: Place | None) -> dict[str, object]:
+    return {"file": place and place.file, "line": (place and place.line) or None}
+
+
+def print_problems(problems: Iterable[Problem], form: str) -> None:
+    problems = list(problems)
+    for problem in problems:
+        heading = f"error {problem.place}" if problem.place else "error"
+        print(diagnostic(heading, problem.cause, problem.place, problem.help), end="\n\n", file=sys.stderr)
+    if form == "json":
+        print_json({"errors": [{"message": p.cause, "help": p.help, **place_fields(p.place)} for p in problems]})
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,48 @@
+"""The oldest driver that runs a package."""
+
+from dataclasses import dataclass
+
+from matrixgen.cuda.catalog import Toolkit, read_data
+from matrixgen.cuda.versions import Version, at_precision, dotted, parse_version
+
+
+@dataclass(frozen=True)
+class DriverNeed:
+    """A driver branch, with its first sufficient release on each system where that is known."""
+
+    branch: int
+    why: str
+    linux: Version = ()
+    windows: Version = ()
+    verified: bool = True
+
+    def on(self, os: str) -> Version:
+        return (self.windows if os == "windows" else self.linux) or (self.branch,)
+
+    def met_by(self, driver: Version, os: str) -> bool:
+        """A bare number is a whole branch, even though the 525 branch reached Windows as 527.41."""
+        is_branch = len(driver) == 1 or (os == "windows" and len(driver) == 3)
+        return driver[0] >= self.branch if is_branch else driver >= at_precision(self.on(os), driver)
+
+
+def for_major(major: int) -> DriverNeed:
+    """Cubins of any toolkit in a major run on that major's first driver."""
+    floors = read_data("toolkits")["driver_floor"]
+    row = floors.get(str(major)) or floors[(min if major < int(min(floors)) else max)(floors)]
+    linux, windows = (parse_version(row[os]) if os in row else () for os in ("linux", "windows"))
+    return DriverNeed(row["branch"], f"CUDA {major}", linux, windows, verified=str(major) in floors)
+
+
+def for_ptx(toolkit: Toolkit) -> DriverNeed:
+    """PTX is outside minor-version compatibility: the driver must be as new as the toolkit that wrote it."""
+    why = f"PTX from CUDA {dotted(toolkit.version)}"
+    return DriverNeed(toolkit.driver, why, verified="driver" not in toolkit.unverified)
+
+
+def for_compression(mode: str | None) -> DriverNeed | None:
+    facts = read_data("toolkits")["compression"]
+    return DriverNeed(facts["driver"], f"--compress-mode={mode}") if mode in facts["raises_driver"] else None
+
+
+def first_compressing_toolkit() -> Version:
+    return parse_version(read_data("toolkits")["compression"]["first_cuda"])

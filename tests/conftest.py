@@ -1,0 +1,115 @@
+"""Fixtures shared by all tests: the command line, a project folder, and the real tools that `make tools` installs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from matrixgen.cli import main
+
+REPO = Path(__file__).parent.parent
+TOOLS = Path(os.environ.get("MATRIXGEN_TEST_TOOLS", REPO / ".tools"))
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"a skip is a failure in CI: {report.longrepr}"
+    return report
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run matrixgen in this process."""
+
+    def run(*args):
+        capsys.readouterr()
+        try:
+            status = main([str(arg) for arg in args])
+        except SystemExit as stop:
+            status = stop.code
+        return Result(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def policy(tmp_path, monkeypatch):
+    """Write a policy into a temporary project, which becomes the current directory."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(text, name="matrixgen.toml"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return path
+
+    return write
+
+
+@pytest.fixture
+def saxpy(tmp_path):
+    """A copy of the example project, in a folder with a space in its name."""
+    skipped = shutil.ignore_patterns("build", "dist", ".toolchain")
+    return Path(shutil.copytree(REPO / "examples/saxpy", tmp_path / "my saxpy", ignore=skipped))
+
+
+class Tools:
+    """nvcc 12.9 with its host compiler, cuobjdump, CMake, Ninja, pwsh, dotnet, actionlint and shellcheck."""
+
+    def __init__(self, prefix):
+        self.prefix = prefix
+        folders = [Path(sys.executable).parent, prefix / "bin", prefix / "lib/dotnet", os.environ["PATH"]]
+        compiler = next(prefix.glob("bin/*-conda-linux-gnu-g++"))
+        self.env = {
+            **{name: value for name, value in os.environ.items() if not name.startswith(("CUDA", "NVCC", "CMAKE"))},
+            "PATH": os.pathsep.join(map(str, folders)),
+            "CC": str(compiler).removesuffix("g++") + "gcc",
+            "CXX": str(compiler),
+            "DOTNET_ROOT": str(prefix / "lib/dotnet"),
+            "DOTNET_CLI_TELEMETRY_OPTOUT": "1",
+            "DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE": "1",
+            "DOTNET_NOLOGO": "1",
+            "POWERSHELL_TELEMETRY_OPTOUT": "1",
+            "POWERSHELL_UPDATECHECK": "Off",
+        }
+
+    def run(self, *command, cwd=None, env=None, check=True):
+        done = subprocess.run(
+            list(map(str, command)), cwd=cwd, env=self.env | (env or {}), capture_output=True, encoding="utf-8"
+        )
+        assert not check or done.returncode == 0, f"{command} failed:\n{done.stdout}{done.stderr}"
+        return done
+
+
+@pytest.fixture(scope="session")
+def tools():
+    if not (TOOLS / "conda/installed").exists():
+        pytest.skip("needs the tools that `make tools` installs with a conda client")
+    return Tools(TOOLS / "conda")
