@@ -1,0 +1,99 @@
+"""Whether a list of codes keeps a target's promises. `verify` passes the codes that a file really has."""
+
+from collections.abc import Iterator, Sequence
+
+from matrixgen.checks.findings import Finding, finding
+from matrixgen.cuda.catalog import Gpu
+from matrixgen.cuda.codes import Code
+from matrixgen.cuda.loading import Level, best_code
+from matrixgen.errors import Place
+from matrixgen.policy.project import Promise, Target
+
+
+def promise_place(target: Target, promise: Promise) -> Place:
+    return target.place("gpus", promise.kind, promise.gpu)
+
+
+def _list_place(target: Target, promise: Promise) -> Place:
+    return target.place("gpus", "archs") if target.settings.gpus.archs else promise_place(target, promise)
+
+
+def check_promises(target: Target, codes: Sequence[Code]) -> Iterator[Finding]:
+    for promise in target.promises:
+        gpu = promise.gpu
+        code = best_code(codes, gpu.capability, target.catalog, target.cuda)
+        if code is None:
+            rule, message = "gpu-not-covered", f"{gpu} has no code to run: {_why_not(target, gpu, codes)}."
+            advice = _how_to_cover(target, gpu, codes)
+        elif promise.kind == "tune" and target.level(gpu.capability, codes) < Level.EXACT:
+            rule, message = "gpu-not-tuned", f"{gpu} runs {code}, not a cubin of its own."
+            own = _own_cubin(target, gpu)
+            advice = f"{f'add {own}' if own else 'pin a newer toolkit'}, or move {gpu.name} to gpus.require"
+        else:
+            continue
+        yield finding(rule, target, _list_place(target, promise), message, advice, gpu.name, error=gpu.verified)
+
+
+def _own_cubin(target: Target, gpu: Gpu) -> Code | None:
+    return next((code for code in target.toolkit.archs if target.level(gpu.capability, [code]) == Level.EXACT), None)
+
+
+def _narrow_ptx(gpu: Gpu, codes: Sequence[Code]) -> Code | None:
+    """PTX that would serve the GPU but for its suffix."""
+    return max((code for code in codes if code.ptx and code.capability <= gpu.capability), default=None)
+
+
+def _reach(code: Code) -> str:
+    return f"{code} serves {code.capability} alone" if code.suffix == "a" else f"{code} serves its own family alone"
+
+
+def _why_not(target: Target, gpu: Gpu, codes: Sequence[Code]) -> str:
+    if gpu.capability < min(target.toolkit.archs).capability:
+        return f"{target.toolkit} builds nothing below {min(target.toolkit.archs).capability}"
+    if narrow := _narrow_ptx(gpu, codes):
+        return _reach(narrow)
+    same_major = [code for code in codes if code.capability.major == gpu.capability.major]
+    if lower := [code for code in same_major if code.capability < gpu.capability]:
+        jetson = gpu.jetson or max(lower).capability in target.catalog.jetsons
+        return f"cubins such as {max(lower)} pass neither to nor from a Jetson" if jetson else _reach(max(lower))
+    if same_major:
+        return f"{min(same_major)} does not run on a lower capability"
+    return f"the list has no cubin for {gpu.capability.major}.x, and no plain PTX at or below {gpu.capability}"
+
+
+def _how_to_cover(target: Target, gpu: Gpu, codes: Sequence[Code]) -> str:
+    buildable = [code._replace(ptx=ptx) for code in target.toolkit.archs if not code.suffix for ptx in (False, True)]
+    best = best_code(buildable, gpu.capability, target.catalog, target.cuda)
+    if best is None:
+        able = [toolkit for toolkit in target.catalog.toolkits if toolkit.builds(Code(gpu.capability))]
+        older = f"build it with {able[-1]} or older, or " if able else ""
+        return f"{older}stop promising {gpu.name} for this toolkit"
+    narrow = _narrow_ptx(gpu, codes)
+    plain = narrow and narrow._replace(suffix="")
+    return f"write {plain} for {narrow}" + f", or add {best}" * (best != plain) if narrow else f"add {best}"
+
+
+def check_future(target: Target, codes: Sequence[Code]) -> Iterator[Finding]:
+    future = target.settings.gpus.future
+    if future is False or not codes or any(code.reaches_future for code in codes):
+        return
+    narrow = max((code for code in codes if code.ptx), default=None)
+    plain = Code((narrow or max(codes)).capability, ptx=True)
+    why = _reach(narrow) if narrow else "the list has no PTX"
+    fix = f"write {plain} for {narrow}" if narrow else f"add {plain}"
+    yield finding(
+        "no-future-ptx",
+        target,
+        target.place("gpus", "archs"),
+        f"GPUs that are not yet released will have no code to run: {why}.",
+        f"{fix}, or set gpus.future = false",
+        error=bool(future),
+    )
+
+
+def check_coverage(target: Target) -> Iterator[Finding]:
+    yield from check_promises(target, target.codes)
+    yield from check_future(target, target.codes)
+    if not target.codes and not any(promise.gpu.verified for promise in target.promises):
+        message = f"No listed GPU is one that {target.toolkit} builds for on {target.platform.name}."
+        yield finding("no-device-code", target, target.place("gpus"), message, "add a GPU, or exclude the target")

@@ -1,0 +1,115 @@
+"""Rules on the pinned versions."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from matrixgen.checks.findings import Finding, finding
+from matrixgen.cuda import cudnn
+from matrixgen.cuda.catalog import Gpu
+from matrixgen.cuda.versions import dotted
+from matrixgen.errors import Place
+from matrixgen.policy.project import Project, Target
+
+
+def pin_place(target: Target, name: str) -> Place:
+    if target.origin("pins", name, "version"):
+        return target.place("pins", name, "version")
+    return target.place("pins", name) if name != "cuda" else target.document.place("matrix", "cuda")
+
+
+def check_cudnn(target: Target) -> Iterator[Finding]:
+    if not (pin := target.pins.get("cudnn")):
+        return
+    place, major = pin_place(target, "cudnn"), target.cuda[0]
+    builds = cudnn.builds_for(major)
+    if builds and pin.release not in builds:
+        message = f"cuDNN {pin.version} has no build for CUDA {major}."
+        advice = f'pin a cuDNN {builds} in an override with when = {{ cuda = "{major}" }}'
+        yield finding("cudnn-cuda-mismatch", target, place, message, advice, "cudnn")
+    for gpu in (promise.gpu for promise in target.promises):
+        lowest, first = cudnn.lowest_capability(pin.release), cudnn.first_release_for(gpu.capability)
+        if lowest and gpu.capability < lowest:
+            message = f"cuDNN {pin.version} supports {lowest} and up, so it does not run on {gpu}."
+            advice = f"{_last_release_for(gpu)}stop promising {gpu.name}"
+            yield finding("cudnn-drops-gpu", target, place, message, advice, gpu.name, error=gpu.verified)
+        elif pin.release < first:
+            message = f"cuDNN {pin.version} seems to be older than {gpu}."
+            advice = f"pin {dotted(first)} or later"
+            yield finding("cudnn-drops-gpu", target, place, message, advice, gpu.name, error=False)
+
+
+def _last_release_for(gpu: Gpu) -> str:
+    able = [known for known in cudnn.releases() if (cudnn.lowest_capability(known) or (0,)) <= gpu.capability]
+    return f"pin {dotted(able[-1])}, the last that does, or " if able else ""
+
+
+def check_catalog(target: Target) -> Iterator[Finding]:
+    if not target.toolkit.known or target.cuda not in target.toolkit.releases:
+        nearest = target.toolkit if target.toolkit.known else "the newest toolkit before it"
+        message = f"The catalog lacks CUDA {dotted(target.cuda)}, so it is checked by the rules of {nearest}."
+        advice = "check the version, then upgrade matrixgen or add a [[catalog.toolkit]]"
+        yield finding("catalog-outdated", target, pin_place(target, "cuda"), message, advice, "cuda", error=False)
+    pin = target.pins.get("cudnn")
+    if pin and pin.release not in cudnn.releases():
+        near = max((known for known in cudnn.releases() if known[:3] <= pin.release), default=cudnn.releases()[0])
+        message = f"The catalog lacks cuDNN {pin.version}; the nearest that it has is {dotted(near)}."
+        advice = "check the version with `matrixgen check --online`, then upgrade matrixgen"
+        yield finding("catalog-outdated", target, pin_place(target, "cudnn"), message, advice, "cudnn", error=False)
+
+
+def check_defects(project: Project) -> Iterator[Finding]:
+    own = [
+        cudnn.Defect(entry.id, entry.pin, versions, tuple(gpu.capability for gpu in entry.gpus), entry.reason)
+        for entry in project.policy.known_bad
+        for versions in entry.versions
+    ]
+    for target in project.targets:
+        for defect in (*own, *cudnn.defects()):
+            pin = target.pins.get(defect.pin)
+            served = not defect.capabilities or any(map(target.level, defect.capabilities))
+            if pin and served and pin.release in defect.versions:
+                source = f" ({defect.source})" if defect.source else ""
+                message = f"{pin.name} {pin.version} has the defect {defect.id}: {defect.reason.rstrip('.')}{source}."
+                fixed = f"pin {defect.fixed} or later" if defect.fixed else "pin another version"
+                advice = f'{fixed}, or waive it with subject = "{defect.id}"'
+                place = pin_place(target, pin.name)
+                yield finding("known-bad-pin", target, place, message, advice, defect.id, error=defect in own)
+
+
+def check_platforms_agree(project: Project) -> Iterator[Finding]:
+    siblings: dict[tuple[str, ...], list[Target]] = {}
+    for target in project.targets:
+        siblings.setdefault(tuple(value for axis, value in target.axes.items() if axis != "platform"), []).append(
+            target
+        )
+    for one, other in (pair for group in siblings.values() for pair in combinations(group, 2)):
+        for name in one.pins:
+            if name in other.pins and one.pins[name].version != other.pins[name].version:
+                yield from _unexplained(project, name, one, other)
+
+
+def _unexplained(project: Project, name: str, *pair: Target) -> Iterator[Finding]:
+    """The overrides that made a pair differ are those that touch the pin and reach only one of the two."""
+    causes = [
+        (index, target, rest)
+        for target, rest in (pair, pair[::-1])
+        for index in target.overrides
+        if index not in rest.overrides and _touches(project, index, name)
+    ]
+    index, target, rest = max(causes, key=lambda cause: cause[0])
+    if not project.policy.override[index].reason:
+        yield finding(
+            "unexplained-pin",
+            target,
+            project.document.place("override", index, "pins", name),
+            f"{name} is {target.pins[name].version} here but {rest.pins[name].version} on another platform.",
+            'add reason = "..." to the override',
+            name,
+            error=False,
+        )
+
+
+def _touches(project: Project, index: int, name: str) -> bool:
+    override = project.policy.override[index]
+    unset = any(path == ("pins", name, "version")[: len(path)] for path in override.unset)
+    return unset or (name in override.pins and "version" in override.pins[name].model_fields_set)

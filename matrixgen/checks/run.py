@@ -1,0 +1,42 @@
+"""Run every rule that needs only the policy."""
+
+from collections.abc import Iterable, Iterator
+
+from matrixgen.checks import archs, coverage, pins, services, toolchain, unused
+from matrixgen.checks.findings import Finding, merged
+from matrixgen.checks.waivers import apply_waivers, unused_waivers
+from matrixgen.policy.project import Project, Target
+
+_TARGET_RULES = (
+    coverage.check_coverage,
+    archs.check_buildable,
+    archs.check_conflicts,
+    archs.check_added_cubins,
+    archs.check_kernels,
+    toolchain.check_compression,
+    toolchain.check_host_compiler,
+    toolchain.check_driver,
+    pins.check_cudnn,
+    pins.check_catalog,
+    services.check_registry_limit,
+)
+_PROJECT_RULES = (
+    pins.check_defects,
+    pins.check_platforms_agree,
+    services.check_publishing,
+    services.check_machines,
+    unused.check_unused,
+)
+
+
+def check_target(target: Target) -> Iterator[Finding]:
+    """The rules on one target by itself, before waivers."""
+    for rule in _TARGET_RULES:
+        yield from rule(target)
+
+
+def check_project(project: Project, more: Iterable[Finding] = ()) -> list[Finding]:
+    """The findings to report. `more` are those of the layers above, such as estimates, which waivers cover too."""
+    findings = [finding for target in project.targets for finding in check_target(target)]
+    findings += [*(finding for rule in _PROJECT_RULES for finding in rule(project)), *more]
+    return merged(apply_waivers(project, [*findings, *unused_waivers(project, findings)]))

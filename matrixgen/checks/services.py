@@ -1,0 +1,97 @@
+"""Rules on what the registries and the CI services accept."""
+
+import re
+from collections.abc import Iterator
+
+from matrixgen.checks.findings import Finding, finding
+from matrixgen.cuda.catalog import read_data
+from matrixgen.policy import machines, packages
+from matrixgen.policy.project import Project, Target
+from matrixgen.units import format_size
+
+_HOSTED_MINUTES = 360
+# Sixteen compilers have exhausted 16 GB; twice that room for each is the least worth trying.
+_LEAST_MEMORY_PER_COMPILER = 2 * 10**9
+
+
+def _registry_key(target: Target) -> str:
+    return "pypi" if target.package == "wheel" else "nuget"
+
+
+def check_registry_limit(target: Target) -> Iterator[Finding]:
+    registry, default = target.registry, read_data("packaging")["size_limit"][target.package]
+    limit = registry.size_limit or (None if registry.url else default["bytes"])
+    if limit and target.budget and target.budget > limit:
+        name = "the registry" if registry.url else default["registry"]
+        yield finding(
+            "over-registry-limit",
+            target,
+            target.place("budget", target.package),
+            f"The budget of {format_size(target.budget)} is above the {format_size(limit)} that {name} takes.",
+            f"lower it, or record a raised limit as publish.{_registry_key(target)}.size_limit",
+            error=False,
+        )
+
+
+def check_publishing(project: Project) -> Iterator[Finding]:
+    first_with_name: dict[tuple[object, ...], Target] = {}
+    for target in project.targets:
+        if not target.registry.enabled:
+            continue
+        place = target.place("publish", _registry_key(target), "enabled")
+        name: tuple[object, ...]
+        if target.package == "wheel":
+            local = packages.local_version(target)
+            name = (re.sub(r"[-_.]+", "-", packages.wheel_name(target) or "").lower(), local)
+            advice = 'set wheel.name = "NAME-cu{cuda_major}", or wheel.local_version on an index of your own'
+            if local and not target.registry.url:
+                message = f"PyPI refuses local versions such as +{local}."
+                yield finding("publish-conflict", target, place, message, "use wheel.name, or set publish.pypi.url")
+        else:
+            name = (packages.nuget_id(project, target).lower(),)
+            advice = 'set nuget.id = "NAME.Cuda{cuda_major}"'
+        first = first_with_name.setdefault((target.package, target.platform, target.registry.url, *name), target)
+        if first is not target:
+            # Custom steps may name their variants in ways that the policy does not show.
+            sure = not target.settings.build.steps
+            message = f"Its package would have the same name as that of {first.id}."
+            yield finding("publish-conflict", target, place, message, advice, error=sure)
+
+
+def check_machines(project: Project) -> Iterator[Finding]:
+    only = project.policy.output.only
+    for target in project.targets if {"github", "azure"} & set(only) else ():
+        ci = target.settings.ci
+        hosted = ("github" in only and machines.is_hosted(machines.runner(target))) or (
+            "azure" in only and "vmImage" in machines.pool(target)
+        )
+        if hosted and ci.timeout_minutes > _HOSTED_MINUTES:
+            message = f"A hosted job ends after {_HOSTED_MINUTES} minutes, not {ci.timeout_minutes}."
+            advice = "lower ci.timeout_minutes, or set ci.runner and ci.pool and list only your service in output.only"
+            used = ci.runner or ci.pool
+            yield finding("ci-limit", target, target.place("ci", "timeout_minutes"), message, advice, error=not used)
+        if "github" in only and target.platform.os == "windows" and machines.container(target):
+            message = "GitHub runs container jobs only on Linux."
+            advice = 'set ci.container in an override with when = { os = "linux" }'
+            yield finding("ci-limit", target, target.place("ci", "container"), message, advice)
+        if project.policy.ci.azure.path and target.platform.cpu == "aarch64" and not ci.pool:
+            message, advice = "Azure Pipelines needs a pool of Arm machines for this target.", "set ci.pool for it"
+            yield finding("ci-resources", target, target.place("ci", "pool"), message, advice, error=False)
+        yield from _check_memory(target)
+
+
+def _check_memory(target: Target) -> Iterator[Finding]:
+    settings = target.settings
+    own_machines = settings.ci.pool or not machines.is_hosted(machines.runner(target))
+    memory = settings.ci.memory or (None if own_machines else machines.HOSTED_MEMORY)
+    compilers = (settings.build.jobs or 1) * machines.nvcc_threads(target)
+    if memory and compilers * _LEAST_MEMORY_PER_COMPILER > memory:
+        yield finding(
+            "ci-resources",
+            target,
+            target.place("build", "jobs") if settings.build.jobs else target.place("nvcc", "threads"),
+            f"{compilers} compilers at once are likely to exhaust the runner's {memory / 10**9:.0f} GB.",
+            f"keep build.jobs times nvcc.threads at {max(1, memory // _LEAST_MEMORY_PER_COMPILER)} or less, "
+            "or set ci.runner and ci.memory",
+            error=False,
+        )

@@ -1,0 +1,47 @@
+"""The parts of a toolkit, as NVIDIA's archives and conda-forge name them."""
+
+from collections.abc import Iterable
+
+from matrixgen.cuda.versions import Version
+
+BASE = "https://developer.download.nvidia.com/compute"
+# NVIDIA's manifests start here; older toolkits come only as installers.
+FIRST_CUDA = (11, 4, 2)
+# conda-forge splits the toolkit into components from here on.
+FIRST_CONDA_CUDA = (12, 0)
+
+_CONDA_NAMES = {"cuda_cccl": "cuda-cccl", "cccl": "cuda-cccl", "cuda_nvml_dev": "cuda-nvml-dev"}
+_CONDA_HAS_DEV = {"cuda_cudart", "cuda_cupti", "cuda_nvrtc", "cuda_nvtx", "cuda_opencl"}
+# conda's cuda-nvcc brings these itself.
+_PART_OF_CONDA_NVCC = {"cuda_crt", "libnvvm", "visual_studio_integration"}
+
+
+def component_name(text: str) -> str:
+    """NVIDIA's name for a component, which may be written without its prefix or as conda does."""
+    name = text.strip().lower().replace("-", "_")
+    if name == "cuda_nvml_dev":
+        return name
+    name = name.removesuffix("_dev")
+    if name in ("cublas", "cufft", "cufile", "curand", "cusolver", "cusparse", "npp", "nvjitlink", "nvjpeg"):
+        return f"lib{name}"
+    return f"cuda_{name}" if name in ("cudart", "cuobjdump", "cupti", "nvcc", "nvrtc", "nvtx", "profiler_api") else name
+
+
+def components(cuda: Version, os: str, extra: Iterable[str] = ()) -> tuple[str, ...]:
+    """What compiling and linking need, then what the policy adds."""
+    cccl = "cccl" if cuda >= (13, 3) else "cuda_cccl"
+    # Before 11.7 the CCCL headers came with the runtime.
+    names = ["cuda_nvcc", "cuda_cudart", *[cccl] * (cuda >= (11, 7))]
+    if cuda >= (13,):
+        names += ["cuda_crt", "libnvvm"]
+    if os == "windows":
+        names.append("visual_studio_integration")
+    return tuple(dict.fromkeys([*names, *(cccl if name.endswith("cccl") else name for name in extra)]))
+
+
+def conda_package(component: str) -> str | None:
+    """The conda-forge package with a component's headers and libraries."""
+    if component in _PART_OF_CONDA_NVCC:
+        return None
+    has_dev = component.startswith("lib") or component in _CONDA_HAS_DEV
+    return _CONDA_NAMES.get(component, component.replace("_", "-") + "-dev" * has_dev)

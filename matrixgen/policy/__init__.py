@@ -1,0 +1,1 @@
+"""The policy: its models, loading with line numbers, and resolving into targets."""

@@ -1,0 +1,45 @@
+"""A target's settings in words."""
+
+import shlex
+from typing import Any
+
+from matrixgen.cuda.catalog import Gpu
+from matrixgen.cuda.codes import Code
+from matrixgen.cuda.spellings import cmake_list
+from matrixgen.cuda.versions import dotted
+from matrixgen.policy.layers import leaves
+from matrixgen.policy.lines import KeyPath
+from matrixgen.policy.project import Target
+from matrixgen.units import format_size
+
+_SIZES = {"size_limit", "memory"}
+
+
+def describe_value(key: KeyPath, value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        return format_size(value) if key[0] == "budget" or key[-1] in _SIZES else str(value)
+    if not isinstance(value, tuple) or not value:
+        return str(value or "none")
+    if key == ("nuget", "version"):
+        return value[1] if value[0] == "text" else f"from the {value[0]} {value[1]}{'*' * (value[0] == 'tag')}"
+    first = value[0]
+    if isinstance(first, Code):
+        return cmake_list(value)
+    if isinstance(first, int):
+        return dotted(value)
+    if isinstance(first, tuple):
+        return "; ".join(map(shlex.join, value))
+    return ", ".join(item.name if isinstance(item, Gpu) else item for item in value)
+
+
+def settings_of(target: Target) -> dict[KeyPath, str]:
+    """Every key that the policy sets for this target, with its value as text."""
+    return {
+        key: target.pins[str(key[1])].version
+        if (key[0], key[-1]) == ("pins", "version")
+        else describe_value(key, value)
+        for key, value in leaves(target.settings)
+        if key in target.origins and key[:2] not in (("ci", "github"), ("ci", "azure"))
+    }

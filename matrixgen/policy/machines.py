@@ -1,0 +1,38 @@
+"""The machine that CI builds a target on."""
+
+import re
+
+from matrixgen.cuda.platforms import manylinuxes, platforms
+from matrixgen.policy.project import Target
+
+HOSTED_MEMORY = 16 * 10**9
+PLAIN_RUNNER = platforms()["linux-x86_64"].runner
+_HOSTED = re.compile(r"(ubuntu|windows)-(latest|\d\d\.\d\d|\d{4})(-arm)?")
+
+
+def is_hosted(labels: tuple[str, ...]) -> bool:
+    return len(labels) == 1 and bool(_HOSTED.fullmatch(labels[0]))
+
+
+def runner(target: Target) -> tuple[str, ...]:
+    return target.settings.ci.runner or (target.platform.runner,)
+
+
+def pool(target: Target) -> dict[str, str]:
+    """Azure's `pool`: a hosted image, or a pool of the user's own."""
+    name = target.settings.ci.pool or target.platform.runner
+    return {"vmImage" if _HOSTED.fullmatch(name) else "name": name}
+
+
+def container(target: Target) -> str | None:
+    """Linux builds run in manylinux, NuGet ones too: its old glibc is what lets a library load anywhere."""
+    image = target.settings.ci.container
+    if image is None and target.platform.os == "linux":
+        return manylinuxes()[target.settings.wheel.manylinux].image(target.platform.cpu)
+    return None if image is None or image.lower() == "none" else image
+
+
+def nvcc_threads(target: Target) -> int:
+    """How many compilers one nvcc runs at most. With 0 it takes every core, but no more than one for each target."""
+    threads = target.settings.nvcc.threads
+    return len({code.cubin for code in target.codes}) or 1 if threads == 0 else threads or 1

@@ -1,0 +1,245 @@
+"""The whole policy: the settings, and the tables that hold for the project as a whole."""
+
+import datetime
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from matrixgen.cuda.codes import Capability
+from matrixgen.cuda.versions import Version, VersionRange, parse_version
+from matrixgen.errors import BadValueError
+from matrixgen.policy import placeholders
+from matrixgen.policy.keys import settable_key
+from matrixgen.policy.lines import KeyPath
+from matrixgen.policy.pins import KNOWN
+from matrixgen.policy.rules import rules
+from matrixgen.policy.selector import CHOICES, PACKAGES, Selector, When
+from matrixgen.policy.settings import Ci, Settings, table
+from matrixgen.policy.table import (
+    Flag,
+    Many,
+    Table,
+    Word,
+    choose,
+    exact_text,
+    fold_keys,
+    kind_of,
+    matching,
+    one_of,
+    parsed,
+    parsed_in_context,
+    whole_number,
+)
+from matrixgen.policy.values import Codes, CudaRelease, Dotted, KnownGpu, ProjectPath, Template, Url
+
+SCHEMA = 1
+OUTPUTS = ("scripts", "env", "cmake", "constraints", "github", "azure", "matrix", "support")
+
+
+def _not_empty(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not values:
+        raise BadValueError("an empty axis leaves no target", "list at least one value")
+    return values
+
+
+def _axis_name(text: str) -> str:
+    if text in (*placeholders.NAMES, "pins"):
+        raise BadValueError(f"{text} is already the name of an axis or a placeholder", "choose another name")
+    return matching(r"[a-z][a-z0-9_]{0,39}", "the name of an axis", "use letters, digits and _")(text)
+
+
+_axis_value = matching(r"([\w.+-]{0,39}[\w+-])", "fit for a target's name", "use up to 40 letters, digits, . _ + and -")
+Filled = AfterValidator(_not_empty)
+
+
+class Matrix(Table):
+    package: Annotated[Many[Annotated[str, one_of("package", PACKAGES)]], Filled] = Field(
+        ("wheel",), description="wheel, nuget or both."
+    )
+    platform: Annotated[Many[Annotated[str, one_of("platform", CHOICES["platform"])]], Filled] = Field(
+        ("linux-x86_64",), description="linux-x86_64, linux-aarch64, windows-x86_64."
+    )
+    cuda: Annotated[Many[CudaRelease], Filled] = Field(description='Toolkits, as "12.8.1".')
+    exclude: Many[When] = Field((), description="Cells to leave out.")
+    axes: Annotated[
+        dict[Annotated[str, parsed(_axis_name)], Annotated[Many[Annotated[str, parsed(_axis_value)]], Filled]],
+        BeforeValidator(fold_keys),
+    ] = Field({}, description="Further axes of your own.")
+
+
+def _reason(value: object) -> str:
+    if reason := exact_text(value).strip():
+        return reason
+    raise BadValueError("the reason is empty", "say why, for whoever reviews this later")
+
+
+Reason = Annotated[str, PlainValidator(_reason, json_schema_input_type=str)]
+
+
+class Override(Settings):
+    when: When = Field(Selector(), description="The targets that it changes; all when left out.")
+    reason: Reason | None = Field(None, description="Why they differ.")
+    append: Settings = table(Settings, "Lists to add to, rather than replace.")
+    unset: Many[Annotated[KeyPath, parsed(settable_key)]] = Field((), description='Keys to remove, as "pins.cudnn".')
+
+
+class Waiver(Table):
+    rule: Annotated[str, parsed(lambda text: choose(text, "rule", rules()))] = Field(description="The rule to waive.")
+    subject: Word | None = Field(None, description="The GPU, code, pin or defect that the finding is about.")
+    when: When = Field(Selector(), description="The targets that it holds for; all when left out.")
+    reason: Reason = Field(description="Why the finding is accepted.")
+
+
+class Output(Table):
+    dir: ProjectPath | None = Field(None, description="Where files go: out, or out/<stem> for a file in policies/.")
+    only: Many[Annotated[str, one_of("output", OUTPUTS)]] = Field(OUTPUTS, description="The outputs to write.")
+    templates: ProjectPath | None = Field(None, description="A folder of templates that shadow the built-in ones.")
+
+
+def _service_data(value: Any) -> Any:
+    """Data in a CI service's own syntax, which passes through unchanged."""
+    if isinstance(value, dict):
+        return {exact_text(key): _service_data(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_service_data(item) for item in value]
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return exact_text(value) if isinstance(value, str) else value
+
+
+def _step(value: object) -> Any:
+    if not isinstance(value, dict) or not value:
+        raise BadValueError(f"expected a step, but found {kind_of(value)}", 'write a table, as { run = "make docs" }')
+    return _service_data(value)
+
+
+UserSteps = Many[Annotated[dict[str, Any], PlainValidator(_step, json_schema_input_type=dict[str, Any])]]
+
+
+class Hooks(Table):
+    before_setup: UserSteps = Field((), description="After the checkout.")
+    before_build: UserSteps = Field((), description="After the toolchain is installed.")
+    after_build: UserSteps = Field((), description="Before the packages are verified.")
+    after_verify: UserSteps = Field((), description="Before the packages are uploaded.")
+    before_publish: UserSteps = Field((), description="After the packages are downloaded.")
+    after_publish: UserSteps = Field((), description="After the packages are published.")
+
+
+class Service(Table):
+    path: ProjectPath | None = Field(None, description="Where the pipeline is written.")
+    triggers: Annotated[Any, PlainValidator(_service_data, json_schema_input_type=Any)] = Field(
+        None, description="GitHub's `on`, or Azure's trigger, pr, schedules and resources."
+    )
+    steps: Hooks = table(Hooks, "Your own steps, in the service's syntax.")
+
+
+def _requirement(text: str) -> str:
+    if re.fullmatch(r"matrixgen\s*(\[.*\])?\s*([<>=!~;(].*)?", text, re.IGNORECASE):
+        raise BadValueError(
+            "the package called matrixgen on PyPI is an unrelated project",
+            "give a git URL with a commit, the URL of a wheel, or a path in the repository",
+        )
+    return text
+
+
+class ProjectCi(Ci):
+    matrixgen: Annotated[str, parsed(_requirement)] | None = Field(
+        None, description="The pip requirement that CI installs matrixgen from: a git URL, a wheel or a path."
+    )
+    build_pull_requests: Flag = Field(False, description="Run the GPU builds for pull requests too.")
+    github: Service = table(Service, "GitHub Actions.")
+    azure: Service = table(Service, "Azure Pipelines.")
+
+
+class Index(Table):
+    name: Word = Field(description="What findings call it.")
+    url: Url | None = Field(None, description="Its simple API; pip's default index when left out.")
+    when: When = Field(Selector(), description="The targets whose pins must be there.")
+
+
+class KnownBad(Table):
+    id: Word = Field(description="What a waiver calls it.")
+    pin: Annotated[
+        str, parsed_in_context(lambda text, context: choose(text, "pin", sorted({*KNOWN, *context.pins})))
+    ] = Field(description="The pin that has the defect.")
+    versions: Many[Annotated[VersionRange, parsed(VersionRange.parse)]] = Field(
+        description='The versions that have it, as ">=9.11, <=9.12".'
+    )
+    gpus: Many[KnownGpu] = Field((), description="The GPUs that it affects; all when left out.")
+    reason: Reason = Field(description="What it breaks.")
+
+
+class Sync(Table):
+    path: ProjectPath = Field(description="A file of yours to keep current.")
+    when: When = Field(Selector(), description="The targets whose values it takes.")
+    block: Word | None = Field(None, description="The name of a marked block.")
+    line: Template | None = Field(None, description="A line with placeholders, as 'ARG CUDNN={pins.cudnn}'.")
+    key: Word | None = Field(None, description="A key in a TOML or YAML file.")
+    value: Template | None = Field(None, description="The value for that key.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        kinds = [self.block, self.line, self.key]
+        if kinds.count(None) != 2 or (self.key is None) != (self.value is None):
+            raise BadValueError("it is not clear what to keep current", "give one of block, line, or key with value")
+        return self
+
+
+def _capability(text: str) -> Capability:
+    match = re.fullmatch(r"(?:sm_?)?([1-9][0-9]?)\.?([0-9])", text.lower())
+    if not match:
+        raise BadValueError(f"{text!r} is not a capability", 'write it as "12.0"')
+    return Capability(int(match[1]), int(match[2]))
+
+
+def _minor(text: str) -> Version:
+    version = parse_version(text)
+    if len(version) != 2:
+        raise BadValueError(f"{text} is not a toolkit's minor", 'write it as "13.6"; patches go in releases')
+    return version
+
+
+_release = matching(r"\d{1,4}\.\d{1,4}\.\d{1,4}", "a release", 'write three parts, as "13.6.0"')
+
+
+class CatalogGpu(Table):
+    name: Word = Field(description="The product's name.")
+    capability: Annotated[Capability, parsed(_capability)] = Field(description='Its capability, as "12.0".')
+    aliases: Many[Word] = Field((), description="Its other names.")
+    jetson: Flag = Field(False, description="Cubins pass neither to nor from its capability.")
+
+
+class CatalogToolkit(Table):
+    version: Annotated[Version, parsed(_minor)] = Field(description='The minor, as "13.6".')
+    releases: Many[Annotated[Version, parsed(lambda text: parse_version(_release(text)))]] = Field(
+        (), description="Its releases; a bare minor means the first."
+    )
+    archs: Codes = Field((), description="The targets that its nvcc accepts.")
+    driver: Annotated[int, whole_number(300, 9999)] = Field(0, description="The driver branch for its PTX.")
+    gcc_min: Annotated[int, whole_number(1, 99)] = Field(0, description="The oldest GCC major that it takes.")
+    gcc_max: Annotated[int, whole_number(1, 99)] = Field(0, description="The newest GCC major that it takes.")
+    msvc_min: Dotted = Field((), description="The oldest MSVC toolset that it takes.")
+    msvc_max: Dotted = Field((), description="The newest MSVC toolset that it takes.")
+    ptx_isa: Dotted = Field((), description="The PTX version that it writes.")
+
+
+class CatalogEntries(Table):
+    gpu: Many[CatalogGpu] = Field((), description="GPUs to add or correct.")
+    toolkit: Many[CatalogToolkit] = Field((), description="Toolkits to add or correct.")
+
+
+class Policy(Settings):
+    schema_version: Annotated[int, whole_number(1, SCHEMA)] = Field(
+        SCHEMA, alias="schema", description="The version of this format."
+    )
+    name: Word = Field(description="The project's name.")
+    matrix: Matrix = Field(description="The axes; each cell is a target.")
+    ci: ProjectCi = table(ProjectCi, "The pipelines.")
+    output: Output = table(Output, "What is written, and where.")
+    override: Many[Override] = Field((), description="Changes for some targets, applied in file order.")
+    waive: Many[Waiver] = Field((), description="Findings that are accepted.")
+    index: Many[Index] = Field((), description="Package indexes where the pins must be available.")
+    known_bad: Many[KnownBad] = Field((), description="Versions that must not be pinned.")
+    sync: Many[Sync] = Field((), description="Parts of your own files to keep current.")
+    catalog: CatalogEntries = table(CatalogEntries, "Additions to the built-in catalog.")

@@ -1,0 +1,58 @@
+"""The names and versions of the packages that a target builds."""
+
+import re
+import unicodedata
+
+from matrixgen.cuda.versions import parse_version
+from matrixgen.errors import BadValueError, InputError
+from matrixgen.policy.pins import package_name
+from matrixgen.policy.project import Project, Target
+from matrixgen.policy.variables import variables_of
+
+DEFAULT_PYTHON = "3.12"
+
+
+def _name(target: Target, template: str, *key: str) -> str:
+    try:
+        return package_name(variables_of(target).fixed(template, *key))
+    except BadValueError as error:
+        raise InputError.at(target.place(*key), f"{'.'.join(key)}: {error.cause}", error.help) from None
+
+
+def slug(name: str) -> str:
+    """A project's name, cut down to what a package id allows."""
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return re.sub(r"[^A-Za-z0-9]{2,}|[^\w.-]", "-", letters).strip("._-") or "package"
+
+
+def wheel_name(target: Target) -> str | None:
+    """The name that the built wheel is given, or None when it keeps its own."""
+    name = target.settings.wheel.name
+    return _name(target, name, "wheel", "name") if name else None
+
+
+def local_version(target: Target) -> str | None:
+    local = target.settings.wheel.local_version
+    return re.sub(r"[._-]+", ".", _name(target, local, "wheel", "local_version")).lower() if local else None
+
+
+def pythons(target: Target) -> tuple[str, ...]:
+    """One for each CI job. A stable-ABI wheel covers later Pythons, but not free-threaded ones."""
+    wheel = target.settings.wheel
+    listed = tuple(dict.fromkeys(wheel.python)) if target.package == "wheel" else ()
+    regular = [python for python in listed if not python.endswith("t")]
+    if wheel.abi3 and regular:
+        return (min(regular, key=parse_version), *(python for python in listed if python.endswith("t")))
+    return listed or (DEFAULT_PYTHON,)
+
+
+def nuget_id(project: Project, target: Target) -> str:
+    """The parent's id. Each platform's package is `<id>.<rid>`."""
+    written = target.settings.nuget.id
+    return _name(target, written, "nuget", "id") if written else slug(project.policy.name)
+
+
+def packs_nuget(target: Target) -> bool:
+    """Custom steps make their own NuGet package, unless `nuget.files` says what to pack."""
+    build = target.settings.build
+    return target.package == "nuget" and bool(target.settings.nuget.files or not (build.steps or build.artifacts))

@@ -1,0 +1,184 @@
+"""A policy, fully resolved. Checks and rendering read only this."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from matrixgen.cuda import cudnn, drivers, torch
+from matrixgen.cuda.catalog import Catalog, Gpu, Toolkit
+from matrixgen.cuda.codes import Capability, Code
+from matrixgen.cuda.loading import Level, level
+from matrixgen.cuda.platforms import Platform, platforms
+from matrixgen.cuda.spellings import as_built
+from matrixgen.cuda.versions import Version, parse_version
+from matrixgen.errors import BadValueError, InputError, Place, suggest
+from matrixgen.policy.derive import derive_codes
+from matrixgen.policy.document import Document
+from matrixgen.policy.find import FOLDER, project_root
+from matrixgen.policy.lines import KeyPath
+from matrixgen.policy.model import Policy
+from matrixgen.policy.pins import Pin
+from matrixgen.policy.settings import Registry, Settings
+
+
+@dataclass(frozen=True)
+class Promise:
+    """A GPU in `gpus.tune`, `gpus.require` or, which binds nothing, `gpus.prefer`."""
+
+    gpu: Gpu
+    kind: str
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """One cell of the matrix. Everything derived follows `settings`, so `replace` gives a consistent variant."""
+
+    id: str
+    axes: Mapping[str, str]
+    settings: Settings
+    pins: Mapping[str, Pin]
+    catalog: Catalog
+    document: Document
+    origins: Mapping[tuple[object, ...], KeyPath]
+    overrides: tuple[int, ...] = ()
+    extra_codes: tuple[Code, ...] = ()
+
+    @property
+    def package(self) -> str:
+        return self.axes["package"]
+
+    @property
+    def platform(self) -> Platform:
+        return platforms()[self.axes["platform"]]
+
+    @cached_property
+    def cuda(self) -> Version:
+        """The pinned release, which rules and installs follow."""
+        return parse_version(self.pins["cuda"].version)
+
+    @cached_property
+    def toolkit(self) -> Toolkit:
+        return self.catalog.toolkit(self.cuda)
+
+    @cached_property
+    def torch(self) -> Pin | None:
+        """The torch that an extension is built against: `pins.torch`, or under a torch dialect a `torch` axis."""
+        if "torch" in self.pins or "torch" not in self.axes or self.settings.gpus.dialect == "cmake":
+            return self.pins.get("torch")
+        try:
+            parse_version(self.axes["torch"])
+        except BadValueError:
+            return None
+        return Pin("torch", self.axes["torch"], "torch")
+
+    @property
+    def budget(self) -> int | None:
+        return self.settings.budget.wheel if self.package == "wheel" else self.settings.budget.nuget
+
+    @property
+    def registry(self) -> Registry:
+        return self.settings.publish.pypi if self.package == "wheel" else self.settings.publish.nuget
+
+    @cached_property
+    def wishes(self) -> tuple[Promise, ...]:
+        """Each GPU once, under its strongest list. Jetsons bind only aarch64 targets."""
+        wishes: dict[Gpu, Promise] = {}
+        for kind in ("tune", "require", "prefer"):
+            for gpu in getattr(self.settings.gpus, kind):
+                if not gpu.jetson or self.platform.cpu == "aarch64":
+                    wishes.setdefault(gpu, Promise(gpu, kind))
+        return tuple(wishes.values())
+
+    @property
+    def promises(self) -> tuple[Promise, ...]:
+        return tuple(wish for wish in self.wishes if wish.kind != "prefer")
+
+    def dialect_takes(self, code: Code) -> bool:
+        return self.settings.gpus.dialect != "torch" or torch.accepts(code, self.torch.release if self.torch else None)
+
+    @cached_property
+    def asked_codes(self) -> tuple[Code, ...]:
+        """The list as the policy gives or derives it."""
+        gpus = self.settings.gpus
+        if gpus.archs is not None:
+            return gpus.archs
+        derived = derive_codes(
+            (wish.gpu.capability for wish in self.wishes),
+            (code for kernel in self.settings.kernels.values() if kernel.enabled for code in kernel.needs),
+            [code for code in self.toolkit.archs if self.dialect_takes(code)],
+            future=gpus.future is not False,
+            dialect=gpus.dialect,
+            catalog=self.catalog,
+            cuda=self.cuda,
+        )
+        return tuple(dict.fromkeys(derived + self.extra_codes))
+
+    @cached_property
+    def codes(self) -> tuple[Code, ...]:
+        """What will really be built, which is what counts for checks, sizes and verification."""
+        return as_built(self.asked_codes, self.settings.gpus.dialect)
+
+    def level(self, device: Capability, codes: Iterable[Code] | None = None) -> Level:
+        return level(self.codes if codes is None else codes, device, self.catalog, self.cuda)
+
+    @cached_property
+    def capabilities(self) -> dict[Capability, Level]:
+        """The level of every capability in the catalog."""
+        return {capability: self.level(capability) for capability in self.catalog.capabilities}
+
+    @cached_property
+    def driver_needs(self) -> tuple[drivers.DriverNeed, ...]:
+        """What the package needs on any GPU. One that runs it from PTX also needs `drivers.for_ptx`."""
+        compresses = self.cuda >= drivers.first_compressing_toolkit()
+        needs = (
+            drivers.for_major(self.cuda[0]),
+            drivers.for_compression(self.settings.nvcc.compress) if compresses else None,
+            cudnn.driver_need(self.pins["cudnn"].release, self.cuda[0]) if "cudnn" in self.pins else None,
+        )
+        return tuple(filter(None, needs))
+
+    @property
+    def driver(self) -> drivers.DriverNeed:
+        return max(self.driver_needs, key=lambda need: need.branch)
+
+    def origin(self, *key: object) -> KeyPath | None:
+        """The path in the document that set a key, an item of a `gpus` list, or else the last key in a table."""
+        if key in self.origins:
+            return self.origins[key]
+        return next((path for known, path in reversed(list(self.origins.items())) if known[: len(key)] == key), None)
+
+    def place(self, *key: object) -> Place:
+        """The line that set a key; for one left out, the nearest table that is set, or else the CUDA axis."""
+        origins = (self.origin(*key[:length]) for length in range(len(key), 0, -1))
+        return self.document.place(*next(filter(None, origins), ("matrix", "cuda")))
+
+
+@dataclass(frozen=True, eq=False)
+class Project:
+    path: Path
+    policy: Policy
+    document: Document
+    catalog: Catalog
+    targets: tuple[Target, ...]
+
+    @property
+    def root(self) -> Path:
+        return project_root(self.path)
+
+    @property
+    def policy_path(self) -> str:
+        """The policy, relative to the root."""
+        return f"{FOLDER}/{self.path.name}" if self.path.parent.name == FOLDER else self.path.name
+
+    @property
+    def out_dir(self) -> str:
+        """The output folder, relative to the root."""
+        return self.policy.output.dir or (f"out/{self.path.stem}" if self.path.parent.name == FOLDER else "out")
+
+    def target(self, name: str) -> Target:
+        for target in self.targets:
+            if target.id == name.strip().lower():
+                return target
+        advice = suggest(name, [target.id for target in self.targets])
+        raise InputError.at(Place(self.document.name), f"there is no target {name!r}", advice)

@@ -1,0 +1,24 @@
+"""The names and explanations of the rules. Waivers refer to them, and `checks/` applies them."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    severity: str
+    commands: tuple[str, ...]
+    when: str
+    why: str
+    fix: str
+    # What a finding's subject is, which its waiver must name: gpu, code, pin, defect, kernel, or nothing.
+    subject: str = ""
+
+
+@cache
+def rules() -> dict[str, Rule]:
+    data = tomllib.loads(Path(__file__).with_name("rules.toml").read_text(encoding="utf-8"))
+    return {name: Rule(name, **{**row, "commands": tuple(row["commands"])}) for name, row in data.items()}

@@ -1,0 +1,69 @@
+"""`when` and `exclude`: which cells of the matrix something applies to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import PlainValidator, ValidationInfo
+
+from matrixgen.cuda.platforms import platforms
+from matrixgen.cuda.versions import VersionRange, parse_version
+from matrixgen.errors import BadValueError, suggest
+from matrixgen.policy.table import Context, choose, each, fold_keys, kind_of, listed, word
+
+PACKAGES = ("wheel", "nuget")
+CHOICES = {
+    "package": PACKAGES,
+    "platform": tuple(platforms()),
+    "os": tuple(dict.fromkeys(platform.os for platform in platforms().values())),
+    "cpu": tuple(dict.fromkeys(platform.cpu for platform in platforms().values())),
+}
+
+
+@dataclass(frozen=True)
+class Selector:
+    """Every axis named must match one of its patterns. With no axes, everything matches."""
+
+    patterns: tuple[tuple[str, tuple[str | VersionRange, ...]], ...] = ()
+
+    def matches(self, axes: Mapping[str, str]) -> bool:
+        os, _, cpu = axes["platform"].partition("-")
+        cell = {**axes, "os": os, "cpu": cpu}
+        return all(any(_matches(one, cell[axis]) for one in patterns) for axis, patterns in self.patterns)
+
+
+def _matches(pattern: str | VersionRange, value: str) -> bool:
+    if isinstance(pattern, str):
+        return pattern == value.lower()
+    try:
+        return parse_version(value) in pattern
+    except BadValueError:
+        return False
+
+
+def _pattern(axis: str, value: object, context: Context) -> str | VersionRange:
+    if axis not in (*CHOICES, "cuda", *context.axes):
+        raise BadValueError(f"unknown axis {axis!r}", suggest(axis, [*CHOICES, "cuda", *context.axes]))
+    if value == []:
+        raise BadValueError(f"an empty list for {axis} matches nothing", "name a value, or remove the axis")
+    text = word(value)
+    if axis in CHOICES:
+        return choose(text, axis, CHOICES[axis])
+    try:
+        return VersionRange.parse(text)
+    except BadValueError:
+        if axis == "cuda":
+            raise
+    return choose(text, f"{axis} value", [known.lower() for known in context.axes[axis]])
+
+
+def _selector(value: object, info: ValidationInfo[Context]) -> Selector:
+    if not isinstance(value, dict):
+        raise BadValueError(f"expected a table, but found {kind_of(value)}", 'write { cuda = "13", os = "windows" }')
+    table = fold_keys(value)
+    items = (((axis,), (axis, one)) for axis, patterns in table.items() for one in listed(patterns) or [[]])
+    pairs = each(items, lambda item: (item[0], _pattern(item[0], item[1], info.context)))
+    return Selector(tuple((axis, tuple(pattern for name, pattern in pairs if name == axis)) for axis in table))
+
+
+When = Annotated[Selector, PlainValidator(_selector, json_schema_input_type=dict[str, str | float | list[str | float]])]

@@ -1,0 +1,282 @@
+"""The tables that an override can change, so that each target has its own."""
+
+import re
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+
+from matrixgen.cuda.platforms import manylinuxes
+from matrixgen.cuda.redist import component_name
+from matrixgen.cuda.versions import Version, parse_version
+from matrixgen.errors import BadValueError
+from matrixgen.files.paths import project_path
+from matrixgen.policy import placeholders
+from matrixgen.policy.pins import Pins
+from matrixgen.policy.table import (
+    Context,
+    ExactText,
+    Flag,
+    Many,
+    Table,
+    Word,
+    choose,
+    each,
+    exact_text,
+    fold_keys,
+    listed,
+    matching,
+    one_of,
+    parsed,
+    whole_number,
+    word,
+)
+from matrixgen.policy.values import (
+    CmakeName,
+    Codes,
+    Dotted,
+    KnownGpu,
+    Margin,
+    PublicUrl,
+    ServiceName,
+    Setting,
+    Size,
+    Steps,
+    TemplateWord,
+    VariableName,
+)
+
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+
+def table(model: type[AnyTable], description: str) -> AnyTable:
+    """A field for a table that may be left out."""
+    return Field(default_factory=model.model_construct, description=description)
+
+
+def _some_codes(codes: Codes) -> Codes:
+    if not codes:
+        raise BadValueError("the list is empty", "leave archs out to derive it from the GPUs")
+    return codes
+
+
+def _driver(text: str) -> Version:
+    driver = parse_version(text.lower().removeprefix("r"))
+    if not 300 <= driver[0] <= 9999:
+        raise BadValueError(f"{text} is not a driver version", "write it as nvidia-smi shows it: 570, or 570.124.06")
+    return driver
+
+
+class Gpus(Table):
+    require: Many[KnownGpu] = Field((), description="GPUs that must run, from PTX if need be.")
+    tune: Many[KnownGpu] = Field((), description="GPUs that must have a cubin for exactly their capability.")
+    prefer: Many[KnownGpu] = Field((), description="Built if the toolkit can; `fit` gives them up last to first.")
+    future: Flag | None = Field(None, description="Must carry plain PTX for GPUs not yet released.")
+    min_driver: Annotated[Version, parsed(_driver)] | None = Field(None, description="The oldest driver promised.")
+    dialect: Annotated[str, one_of("dialect", ("cmake", "torch", "torch-cmake"))] = Field(
+        "cmake", description="Who reads the list: cmake, torch or torch-cmake."
+    )
+    archs: Annotated[Codes, AfterValidator(_some_codes)] | None = Field(
+        None, description="The codes to build, in CMake's or torch's spelling. Derived from the GPUs when left out."
+    )
+
+
+class Budget(Table):
+    wheel: Size | None = Field(None, description='The largest wheel, as "300 MiB".')
+    nuget: Size | None = Field(None, description="The largest NuGet package.")
+    margin: Margin = Field(0, description="Room that estimates and `fit` must leave.")
+
+
+def _on_and_off(values: tuple[str, ...]) -> tuple[str, ...]:
+    if len(values) != 2 or values[0] == values[1]:
+        raise BadValueError("expected two different values", 'write on, then off: ["TRUE", "FALSE"]')
+    return values
+
+
+class Kernel(Table):
+    enabled: Flag = Field(True, description="Whether it is built.")
+    cmake: CmakeName | None = Field(None, description="The CMake option that switches it.")
+    env: VariableName | None = Field(None, description="The environment variable that switches it.")
+    values: Annotated[Many[ExactText], AfterValidator(_on_and_off)] | None = Field(
+        None, description="How on and off are spelled: ON and OFF for CMake, 1 and 0 for a variable."
+    )
+    needs: Codes = Field((), description="Codes that must be in the list while it is enabled.")
+    optional: Flag = Field(False, description="`fit` may turn it off.")
+
+    @classmethod
+    def long_form(cls, data: object) -> object:
+        return {"enabled": data} if isinstance(data, bool) else data
+
+
+def _nvcc_flags(value: object) -> tuple[str, ...]:
+    items = each((((index,), item) for index, item in enumerate(listed(value))), _nvcc_arguments)
+    return tuple(flag for flags in items for flag in flags)
+
+
+def _nvcc_arguments(value: object) -> list[str]:
+    """One item is one argument, except that "-Xfatbin -compress-all" can only mean two."""
+    flags, rest = [], exact_text(value).lstrip()
+    while option := re.match(r"(-[\w-]+) +", rest):
+        flags.append(option[1])
+        rest = rest[option.end() :]
+    flags += [rest] if rest else []
+    for flag in flags:
+        for pattern, key in (
+            (r"-(gencode|arch|code)|--(generate-code|gpu-architecture|gpu-code)", "gpus.archs"),
+            (r"--?compress-mode", "nvcc.compress"),
+        ):
+            if re.match(rf"({pattern})($|=)", flag):
+                raise BadValueError(f"{flag} would change the package behind the checks", f"set {key} instead")
+    return flags
+
+
+class Nvcc(Table):
+    compress: Annotated[str, one_of("mode", ("default", "size", "speed", "balance", "none"))] | None = Field(
+        None, description="nvcc's --compress-mode: default, size, speed, balance or none."
+    )
+    threads: Annotated[int, whole_number(0, 256)] | None = Field(None, description="nvcc's --threads; 0 is every core.")
+    flags: Annotated[tuple[str, ...], PlainValidator(_nvcc_flags, json_schema_input_type=str | list[str | float])] = (
+        Field((), description="Further nvcc arguments, one for each item.")
+    )
+
+
+def _msvc(text: str) -> Version:
+    toolset = parse_version(text)
+    if toolset[0] != 14 or len(toolset) < 2:
+        raise BadValueError(f"{text} is not an MSVC toolset number", 'write "14.40" for Visual Studio 2022 17.10')
+    # Microsoft writes 14.4 for the toolsets from 14.40 to 14.49.
+    return (14, toolset[1] * 10) if 0 < toolset[1] < 10 else toolset
+
+
+_component = matching(r"[a-z][a-z0-9_]*", "a component", "name it as NVIDIA's manifest does: libcublas")
+
+
+class Toolchain(Table):
+    source: Annotated[str, one_of("source", ("redist", "conda", "system"))] = Field(
+        "redist", description="Where CUDA and cuDNN come from: redist, conda or system."
+    )
+    gcc: Dotted | None = Field(None, description="The GCC major to build with.")
+    msvc: Annotated[Version, parsed(_msvc)] | None = Field(None, description='The MSVC toolset, as "14.40".')
+    components: Many[Annotated[str, parsed(lambda text: _component(component_name(text)))]] = Field(
+        (), description="Toolkit parts beyond the compiler and the runtime, as libcublas."
+    )
+    mirror: PublicUrl | None = Field(None, description="A copy of NVIDIA's archives, or of the conda channel.")
+    torch_index: PublicUrl | None = Field(None, description="The package index that has the matching torch.")
+
+
+def _python(text: str) -> str:
+    match = re.fullmatch(r"(?:3\.|cp3)([89]|[1-9][0-9])(t?)", text.lower())
+    if not match or (match[2] and int(match[1]) < 13):
+        raise BadValueError(f"{text!r} is not a Python to build for", 'write "3.12", or "3.13t" for free threading')
+    return f"3.{match[1]}{match[2]}"
+
+
+def _manylinux(text: str) -> str:
+    number = text.lower().replace(".", "_").removeprefix("manylinux").strip("_")
+    return choose("manylinux2014" if number in ("2014", "2_17") else f"manylinux_{number}", "image", manylinuxes())
+
+
+def _local_version(value: object, info: ValidationInfo[Context]) -> str | None:
+    if isinstance(value, bool):
+        return "{cuda_tag}" if value else None
+    return placeholders.checked(word(value).removeprefix("+"), info.context)
+
+
+class Wheel(Table):
+    python: Many[Annotated[str, parsed(_python)]] = Field(
+        (), description='Pythons to build for; "3.13t" is free-threaded. CI has a job for each.'
+    )
+    abi3: Flag = Field(False, description="Build one stable-ABI wheel, with the oldest of the Pythons.")
+    repair: Flag = Field(True, description="Run auditwheel or delvewheel.")
+    manylinux: Annotated[str, parsed(_manylinux)] = Field("manylinux_2_28", description="The image and platform tag.")
+    name: TemplateWord | None = Field(None, description='Renames the built wheel, as "saxpy-cu{cuda_major}".')
+    local_version: Annotated[str | None, PlainValidator(_local_version, json_schema_input_type=str | bool)] = Field(
+        None, description="Added after + in the version; true gives +cu128."
+    )
+
+
+nuget_number = matching(r"\d+(\.\d+){1,3}(-[\w.-]+)?(\+[\w.-]+)?", "a NuGet version", 'write it as "1.23.0"')
+
+
+def _nuget_version(value: object) -> tuple[str, str]:
+    """Where the version comes from (text, file or tag), and that text, path or prefix."""
+    if not isinstance(value, dict):
+        return "text", nuget_number(word(value))
+    if len(value) != 1:
+        raise BadValueError("expected one source of the version", 'write { file = "VERSION" } or { tag = "v" }')
+    ((key, text),) = value.items()
+    kind = choose(key, "source of the version", ("file", "tag"))
+    if kind == "file":
+        return kind, project_path(word(text))
+    return kind, matching(r"[\w./-]*", "the start of a tag", 'write it as "v"')(exact_text(text).strip())
+
+
+class Nuget(Table):
+    id: TemplateWord | None = Field(None, description="The parent package's id; each platform's is <id>.<rid>.")
+    version: (
+        Annotated[tuple[str, str], PlainValidator(_nuget_version, json_schema_input_type=str | float | dict[str, str])]
+        | None
+    ) = Field(None, description='A version, { file = "VERSION" } or { tag = "v" }, which is the default.')
+    files: Many[TemplateWord] = Field((), description="Globs of the native files to pack.")
+    authors: Many[ExactText] = Field((), description="The package's authors.")
+    license: Word | None = Field(None, description="An SPDX expression.")
+    description: ExactText | None = Field(None, description="The package's description.")
+
+
+class Build(Table):
+    steps: Steps = Field((), description="Commands that replace the default build, each a list of arguments.")
+    before: Steps = Field((), description="Commands to run before the build.")
+    after: Steps = Field((), description="Commands to run on the finished packages, before the budget is checked.")
+    artifacts: Many[TemplateWord] = Field((), description="Globs of the packages that the steps leave.")
+    cwd: TemplateWord | None = Field(None, description="The folder to build in, relative to the project root.")
+    jobs: Annotated[int, whole_number(1, 4096)] | None = Field(
+        None, description="Compilers to run at once; by default as many as the machine's memory allows."
+    )
+    requires: Many[Word] = Field((), description="Python packages that the setup script installs for the build.")
+    cmake: dict[CmakeName, Setting] = Field({}, description="CMake variables.")
+    env: dict[VariableName, Setting] = Field({}, description="Environment variables.")
+
+
+def _no_container(value: object) -> Any:
+    return "none" if value is False or value == "" else value
+
+
+class Ci(Table):
+    runner: Many[ServiceName] = Field((), description="GitHub runner labels.")
+    pool: ServiceName | None = Field(None, description="An Azure agent pool, or a hosted image such as windows-2022.")
+    container: Annotated[ServiceName, BeforeValidator(_no_container, json_schema_input_type=str | bool)] | None = Field(
+        None, description="The image to build in, or false for none. Linux defaults to manylinux."
+    )
+    timeout_minutes: Annotated[int, whole_number(1, 100_000)] = Field(360, description="The limit for one build job.")
+    memory: Size | None = Field(None, description="The memory of your own runners, for the ci-resources rule.")
+
+
+class Registry(Table):
+    enabled: Flag = Field(False, description="Publish on a tag, once every file has passed.")
+    url: PublicUrl | None = Field(None, description="The upload address, for a registry other than the public one.")
+    environment: ServiceName | None = Field(None, description="The CI environment that guards publishing.")
+    trusted: Flag | None = Field(None, description="Use trusted publishing on GitHub. The default when url is unset.")
+    size_limit: Size | None = Field(None, description="The registry's limit for this project, if it was raised.")
+
+
+class Publish(Table):
+    pypi: Registry = table(Registry, "Publishing wheels.")
+    nuget: Registry = table(Registry, "Publishing NuGet packages.")
+
+
+_kernel_name = matching(r"[\w-]+", "the name of a kernel", "use letters, digits, _ and -")
+
+
+class Settings(Table):
+    gpus: Gpus = table(Gpus, "The GPUs promised, and the codes that serve them.")
+    budget: Budget = table(Budget, "Size limits.")
+    pins: Pins = Field({}, description="Exact versions: cuda, cudnn, nccl, tensorrt, cusparselt, nvshmem, torch.")
+    kernels: Annotated[dict[Annotated[str, parsed(_kernel_name)], Kernel], BeforeValidator(fold_keys)] = Field(
+        {}, description="Parts of the build that a flag switches."
+    )
+    nvcc: Nvcc = table(Nvcc, "Compiler options.")
+    toolchain: Toolchain = table(Toolchain, "What the setup script installs.")
+    wheel: Wheel = table(Wheel, "How wheels are built.")
+    nuget: Nuget = table(Nuget, "How NuGet packages are made.")
+    build: Build = table(Build, "The build itself.")
+    ci: Ci = table(Ci, "Where CI builds.")
+    publish: Publish = table(Publish, "Where CI publishes.")
