@@ -10,6 +10,7 @@ from matrixgen.files.paths import shown
 from matrixgen.policy.find import find_policies
 from matrixgen.policy.load import load_project
 from matrixgen.policy.project import Project
+from matrixgen.render.ci.limits import check_pipelines
 
 WHICH = "default: matrixgen.toml, else policies/*.toml, from here upward"
 
@@ -44,4 +45,4 @@ def load_one(given: str | None) -> Project:
 
 
 def findings_of(project: Project, more: Iterable[Finding] = ()) -> list[Finding]:
-    return check_project(project, more)
+    return check_project(project, [*check_pipelines(project), *more])

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from matrixgen.cuda.versions import Version
+from matrixgen.cuda.catalog import read_data
+from matrixgen.cuda.versions import Version, dotted
 
 BASE = "https://developer.download.nvidia.com/compute"
 # NVIDIA's manifests start here; older toolkits come only as installers.
@@ -34,9 +35,13 @@ def components(cuda: Version, os: str, extra: Iterable[str] = ()) -> tuple[str, 
     names = ["cuda_nvcc", "cuda_cudart", *[cccl] * (cuda >= (11, 7))]
     if cuda >= (13,):
         names += ["cuda_crt", "libnvvm"]
-    if os == "windows":
-        names.append("visual_studio_integration")
-    return tuple(dict.fromkeys([*names, *(cccl if name.endswith("cccl") else name for name in extra)]))
+    names += [cccl if name.endswith("cccl") else name for name in extra]
+    return tuple(name for name in dict.fromkeys(names) if os == "windows" or name != "visual_studio_integration")
+
+
+def component_versions(cuda: Version) -> dict[str, str]:
+    """Components are numbered apart from their toolkit; these tell one patch release from another."""
+    return dict(read_data("builds").get(dotted(cuda), {}))
 
 
 def conda_package(component: str) -> str | None:

@@ -1,0 +1,56 @@
+"""What a target's setup script installs."""
+
+import re
+
+from matrixgen.cuda import redist
+from matrixgen.cuda.platforms import manylinuxes
+from matrixgen.cuda.versions import dotted
+from matrixgen.policy import packages
+from matrixgen.policy.project import Target
+
+
+def components(target: Target) -> tuple[str, ...]:
+    return redist.components(target.cuda, target.platform.os, target.settings.toolchain.components)
+
+
+def gcc_range(target: Target) -> tuple[int, int]:
+    """The GCC majors to choose from, inclusive."""
+    pinned = target.settings.toolchain.gcc
+    return (pinned[0], pinned[0]) if pinned else (target.toolkit.gcc_min, target.toolkit.gcc_max)
+
+
+def conda_specs(target: Target) -> tuple[str, ...]:
+    """Components only: the `cuda` metapackage also wants debuggers and profilers, and can be unsolvable for them."""
+    exact = redist.component_versions(target.cuda)
+    specs = [f"cuda-version={dotted(target.cuda[:2])}"]
+    for component in components(target):
+        package = redist.conda_package(component)
+        specs += [f"{package}={exact[component]}" if component in exact else package] if package else []
+    if pin := target.pins.get("cudnn"):
+        specs.append(f"cudnn={pin.version}")
+    if target.platform.os == "linux":
+        conda, (lowest, highest) = target.platform.conda, gcc_range(target)
+        glibc = manylinuxes()[target.settings.wheel.manylinux].glibc
+        # An older system root than the manylinux tag keeps the libraries within it.
+        specs += [f"gxx_{conda}>={lowest},<{highest + 1}", f"sysroot_{conda}<={dotted(glibc)}"]
+    if packages.packs_nuget(target) and not target.settings.build.steps:
+        specs += ["cmake", "ninja"]
+    return tuple(specs)
+
+
+def _names_torch(requirement: str) -> bool:
+    return bool(re.match(r"torch(?![\w.-])", requirement, re.IGNORECASE))
+
+
+def torch_requirement(target: Target) -> str | None:
+    """The torch that an extension is built against, which must be the variant for the target's CUDA."""
+    if target.torch:
+        return f"torch{target.torch.specifier}"
+    listed = next(filter(_names_torch, target.settings.build.requires), None)
+    return listed or ("torch" if target.settings.gpus.dialect == "torch" else None)
+
+
+def python_requirements(target: Target) -> tuple[str, ...]:
+    """What else goes into the build's own Python environment."""
+    for_extensions = ("setuptools", "wheel", "ninja") if torch_requirement(target) else ()
+    return (*for_extensions, *(one for one in target.settings.build.requires if not _names_torch(one)))

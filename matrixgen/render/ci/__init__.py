@@ -1,0 +1,1 @@
+"""The CI pipelines, built as data."""

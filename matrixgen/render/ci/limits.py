@@ -1,0 +1,21 @@
+"""The findings that need the pipeline itself."""
+
+from collections.abc import Iterator
+
+from matrixgen.checks.findings import ERROR, WARNING, Finding
+from matrixgen.policy.project import Project
+from matrixgen.render.ci.github import workflow
+
+_MAX_WORKFLOW_BYTES = 500_000
+
+
+def check_pipelines(project: Project) -> Iterator[Finding]:
+    only, document = project.policy.output.only, project.document
+    if "scripts" not in only and {"github", "azure"} & set(only):
+        message = "The pipelines run the setup and build scripts, which output.only leaves out."
+        yield Finding("ci-limit", WARNING, message, "add scripts to the list", document.place("output", "only"))
+    if "github" in only and (size := len(workflow(project).encode())) > _MAX_WORKFLOW_BYTES:
+        message = f"The GitHub workflow would have {size // 1000} KB, and GitHub takes {_MAX_WORKFLOW_BYTES // 1000}."
+        yield Finding(
+            "ci-limit", ERROR, message, "split the policy into files under policies/", document.place("matrix")
+        )

@@ -1,0 +1,134 @@
+"""Every file of a project, as text. Nothing here touches the disk."""
+
+import json
+import posixpath
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from matrixgen.errors import BadValueError, InputError
+from matrixgen.files.paths import shown
+from matrixgen.policy import machines, packages
+from matrixgen.policy.placeholders import plain
+from matrixgen.policy.project import Project, Target
+from matrixgen.policy.variables import variables_of
+from matrixgen.render import scripts
+from matrixgen.render.banner import banner
+from matrixgen.render.ci import azure, github, jobs
+from matrixgen.render.manifest import MANIFEST
+from matrixgen.render.support import support_context
+from matrixgen.render.templates import Templates
+
+_FIRST_TOOLKIT_WHEEL = (11, 8)
+
+
+def _constraints(project: Project, target: Target) -> str:
+    pins = {**target.pins, **({"torch": target.torch} if target.torch else {})}
+    named = [pin for pin in pins.values() if pin.pypi and (pin.name != "cuda" or target.cuda >= _FIRST_TOOLKIT_WHEEL)]
+    return "".join([f"# {banner(project)}\n", *(f"{pin.pypi}{pin.specifier}\n" for pin in named)])
+
+
+def _target_templates(only: tuple[str, ...], target: Target) -> Iterator[str]:
+    extension = "ps1" if target.platform.os == "windows" else "sh"
+    if "scripts" in only:
+        yield from (f"setup.{extension}", f"build.{extension}")
+        if packages.packs_nuget(target):
+            yield from ("package.nuspec", "parent.nuspec")
+    if "env" in only:
+        yield f"env.{extension}"
+    if "cmake" in only:
+        yield "flags.cmake"
+
+
+def _target_files(project: Project, templates: Templates, shared: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    only = project.policy.output.only
+    children: dict[str, dict[str, None]] = {}
+    for target in filter(packages.packs_nuget, project.targets):
+        parent = packages.nuget_id(project, target)
+        children.setdefault(parent, {})[f"{parent}.{target.platform.rid}"] = None
+    for target in project.targets:
+        view = scripts.target_context(project, target)
+        context = {
+            **shared,
+            "target": view,
+            "children": list(children[view["nuget"]["parent"]]) if view["nuget"] else [],
+        }
+        for name in _target_templates(only, target):
+            try:
+                yield f"{target.id}/{name}", templates.render(f"{name}.j2", context)
+            except BadValueError as error:
+                raise InputError(error.at(target.place("nuget" if "nuspec" in name else "build"))) from None
+        if "constraints" in only and target.package == "wheel":
+            yield f"{target.id}/constraints.txt", _constraints(project, target)
+
+
+def _matrix_row(project: Project, target: Target, python: str) -> dict[str, Any]:
+    values, runner = variables_of(target).values, machines.runner(target)
+    extension = "ps1" if target.platform.os == "windows" else "sh"
+    folder = posixpath.normpath(f"{project.out_dir}/{target.id}")
+    return {
+        **target.axes,
+        "target": target.id,
+        "python": python,
+        "runner": runner[0] if len(runner) == 1 else list(runner),
+        "container": machines.container(target) or "",
+        **{name: plain(values[name]) for name in ("os", "cpu", "cmake_cuda_architectures", "torch_cuda_arch_list")},
+        "pins": {name: pin.version for name, pin in target.pins.items()},
+        "budget_bytes": target.budget,
+        "scripts": {name: f"{folder}/{name}.{extension}" for name in ("setup", "build", "env")},
+    }
+
+
+def _matrix(project: Project) -> str:
+    rows = [_matrix_row(project, target, python) for target in project.targets for python in packages.pythons(target)]
+    return '{"include": [\n' + ",\n".join(f"  {json.dumps(row)}" for row in rows) + "\n]}\n"
+
+
+def _project_files(project: Project, templates: Templates, shared: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    only = project.policy.output.only
+    if "scripts" in only and any(map(scripts.label_arguments, project.targets)):
+        yield scripts.LABEL_SCRIPT, templates.render(f"{scripts.LABEL_SCRIPT}.j2", shared)
+    if "github" in only or "azure" in only:
+        context = {
+            **shared,
+            "root": scripts.up_to_root(f"{project.out_dir}/ci"),
+            "requirement": project.policy.ci.matrixgen or "",
+            "unused_folders": jobs.UNUSED_FOLDERS,
+        }
+        for name in ("ci/matrixgen.sh", "ci/free-disk.sh"):
+            yield name, templates.render(f"{name}.j2", context)
+    if "azure" in only:
+        yield "ci/azure-variables.yml", azure.variables_file(project)
+    if "matrix" in only:
+        yield "matrix.json", _matrix(project)
+    if "support" in only:
+        yield "SUPPORT.md", templates.render("SUPPORT.md.j2", {**shared, **support_context(project, project.targets)})
+
+
+def _gitattributes(project: Project, names: list[str]) -> str:
+    """By name rather than `*`, since the output folder may also hold files of the user's own."""
+    entries = dict.fromkeys(
+        f"/{name.partition('/')[0]}/*" if "/" in name else f"/{name}" for name in [*names, MANIFEST]
+    )
+    lines = [f"{entry} text eol=lf{' linguist-generated=true' * (entry != '/SUPPORT.md')}\n" for entry in entries]
+    return "".join([f"# {banner(project)}\n", *lines])
+
+
+def render_files(project: Project, shadows: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Paths relative to the project root, with their text. `shadows` are the project's own templates by name."""
+    only = project.policy.output.only
+    templates = Templates(shadows or {}, shown(project.root / (project.policy.output.templates or "")))
+    shared = {"banner": banner(project), "name": project.policy.name}
+    inner = dict([*_target_files(project, templates, shared), *_project_files(project, templates, shared)])
+    if inner:
+        inner[".gitattributes"] = _gitattributes(project, list(inner))
+    files = {posixpath.normpath(f"{project.out_dir}/{name}"): text for name, text in inner.items()}
+    for service, path_of, text_of in (
+        ("github", github.path_of, github.workflow),
+        ("azure", azure.path_of, azure.pipeline_file),
+    ):
+        if service in only:
+            path, place = path_of(project), project.document.place("ci", service, "path")
+            if path.lower() in map(str.lower, files) or not path.lower().endswith((".yml", ".yaml")):
+                raise InputError.at(place, f"the pipeline cannot be written to {path}", "name a .yml file of its own")
+            files[path] = text_of(project)
+    return files

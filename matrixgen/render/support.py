@@ -1,0 +1,67 @@
+"""The support table: GPUs, drivers and pins for each target."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matrixgen.checks.findings import WAIVED
+from matrixgen.checks.run import check_project
+from matrixgen.cuda import cudnn, drivers
+from matrixgen.cuda.codes import Capability
+from matrixgen.cuda.loading import Level
+from matrixgen.cuda.names import describe
+from matrixgen.cuda.spellings import cmake_list
+from matrixgen.cuda.versions import dotted
+from matrixgen.policy.project import Project, Target
+
+
+def _cell(target: Target, capability: Capability) -> str:
+    level, pin = target.capabilities[capability], target.pins.get("cudnn")
+    lowest = cudnn.lowest_capability(pin.release) if pin else None
+    return f"{level}, but not cuDNN" if level and lowest and capability < lowest else str(level)
+
+
+def _jit_driver(target: Target) -> str:
+    if not any(code.ptx for code in target.codes):
+        return "no PTX"
+    return str(max(target.driver.branch, drivers.for_ptx(target.toolkit).branch))
+
+
+def _rows(project: Project, targets: Sequence[Target]) -> list[tuple[str, list[str]]]:
+    catalog, first = project.catalog, targets[0]
+    wished = {wish.gpu.capability for target in targets for wish in target.wishes}
+    rows = [
+        (f"{capability} ({describe(capability, catalog)})", [_cell(target, capability) for target in targets])
+        for capability in catalog.capabilities
+        if first.platform.cpu == "aarch64" or capability not in catalog.jetsons
+        # Kepler is below every toolkit from 12 on, so it only clutters a table that does not name it.
+        if capability.major > 3 or capability in wished or any(target.capabilities[capability] for target in targets)
+    ]
+    future = [Level.JIT if any(code.reaches_future for code in target.codes) else Level.NONE for target in targets]
+    pins = dict.fromkeys(name for target in targets for name in target.pins)
+    return [
+        *rows,
+        ("Future GPUs", list(map(str, future))),
+        ("Oldest driver", [dotted(target.driver.on(target.platform.os)) for target in targets]),
+        ("Oldest driver for jit", list(map(_jit_driver, targets))),
+        *((name, [t.pins[name].version if name in t.pins else "-" for t in targets]) for name in pins),
+        ("Codes", [cmake_list(target.codes).replace(";", " ") for target in targets]),
+    ]
+
+
+def support_context(project: Project, targets: Sequence[Target]) -> dict[str, Any]:
+    """For support-tables.md.j2: one table for each package and platform."""
+    groups: dict[tuple[str, str], list[Target]] = {}
+    for target in targets:
+        groups.setdefault((target.package, target.platform.name), []).append(target)
+    ids = {target.id for target in targets}
+    gaps: dict[tuple[str, str], list[str]] = {}
+    for finding in check_project(project) if project.policy.waive else ():
+        if finding.severity == WAIVED and (affected := [name for name in finding.targets if name in ids]):
+            gaps.setdefault((finding.message, finding.reason), []).extend(affected)
+    return {
+        "tables": [
+            {"package": package, "platform": platform, "columns": [t.id for t in group], "rows": _rows(project, group)}
+            for (package, platform), group in groups.items()
+        ],
+        "waived": [{"message": key[0], "reason": key[1], "targets": names} for key, names in sorted(gaps.items())],
+    }
