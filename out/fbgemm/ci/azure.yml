@@ -88,9 +88,9 @@ stages:
             inputs:
               key: '"$(mg_toolkit)"'
               path: $(Build.SourcesDirectory)/.toolchain/downloads
-          - bash: bash out/fbgemm/$(mg_target)/setup.sh $(mg_python)
+          - bash: bash ./out/fbgemm/$(mg_target)/setup.sh $(mg_python)
             displayName: Set up the toolchain
-          - bash: bash out/fbgemm/$(mg_target)/build.sh $(mg_python)
+          - bash: bash ./out/fbgemm/$(mg_target)/build.sh $(mg_python)
             displayName: Build
           - bash: bash out/fbgemm/ci/matrixgen.sh verify --format azure --policy policies/fbgemm.toml --target $(mg_target) dist/$(mg_target)
             displayName: Verify

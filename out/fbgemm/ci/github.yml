@@ -99,10 +99,10 @@ jobs:
           lookup-only: ${{ startsWith(github.ref, 'refs/tags/') }}
       - name: Set up the toolchain
         shell: bash
-        run: bash out/fbgemm/${{ matrix.target }}/setup.sh ${{ matrix.python }}
+        run: bash ./out/fbgemm/${{ matrix.target }}/setup.sh ${{ matrix.python }}
       - name: Build
         shell: bash
-        run: bash out/fbgemm/${{ matrix.target }}/build.sh ${{ matrix.python }}
+        run: bash ./out/fbgemm/${{ matrix.target }}/build.sh ${{ matrix.python }}
       - name: Verify
         shell: bash
         run: bash out/fbgemm/ci/matrixgen.sh verify --format github --policy policies/fbgemm.toml --target ${{ matrix.target }} dist/${{ matrix.target }}

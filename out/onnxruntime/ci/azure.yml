@@ -55,9 +55,9 @@ stages:
             inputs:
               key: '"$(mg_toolkit)"'
               path: $(Build.SourcesDirectory)/.toolchain/downloads
-          - bash: bash out/onnxruntime/$(mg_target)/setup.sh $(mg_python)
+          - bash: bash ./out/onnxruntime/$(mg_target)/setup.sh $(mg_python)
             displayName: Set up the toolchain
-          - bash: bash out/onnxruntime/$(mg_target)/build.sh $(mg_python)
+          - bash: bash ./out/onnxruntime/$(mg_target)/build.sh $(mg_python)
             displayName: Build
           - bash: bash out/onnxruntime/ci/matrixgen.sh verify --format azure --policy policies/onnxruntime.toml --target $(mg_target) dist/$(mg_target)
             displayName: Verify
@@ -118,9 +118,9 @@ stages:
             inputs:
               key: '"$(mg_toolkit)"'
               path: $(Build.SourcesDirectory)/.toolchain/downloads
-          - bash: bash out/onnxruntime/$(mg_target)/setup.sh $(mg_python)
+          - bash: bash ./out/onnxruntime/$(mg_target)/setup.sh $(mg_python)
             displayName: Set up the toolchain
-          - bash: bash out/onnxruntime/$(mg_target)/build.sh $(mg_python)
+          - bash: bash ./out/onnxruntime/$(mg_target)/build.sh $(mg_python)
             displayName: Build
           - bash: bash out/onnxruntime/ci/matrixgen.sh verify --format azure --policy policies/onnxruntime.toml --target $(mg_target) dist/$(mg_target)
             displayName: Verify

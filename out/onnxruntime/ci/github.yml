@@ -71,10 +71,10 @@ jobs:
           lookup-only: ${{ startsWith(github.ref, 'refs/tags/') }}
       - name: Set up the toolchain
         shell: bash
-        run: bash out/onnxruntime/${{ matrix.target }}/setup.sh ${{ matrix.python }}
+        run: bash ./out/onnxruntime/${{ matrix.target }}/setup.sh ${{ matrix.python }}
       - name: Build
         shell: bash
-        run: bash out/onnxruntime/${{ matrix.target }}/build.sh ${{ matrix.python }}
+        run: bash ./out/onnxruntime/${{ matrix.target }}/build.sh ${{ matrix.python }}
       - name: Verify
         shell: bash
         run: bash out/onnxruntime/ci/matrixgen.sh verify --format github --policy policies/onnxruntime.toml --target ${{ matrix.target }} dist/${{ matrix.target }}
@@ -167,10 +167,10 @@ jobs:
           lookup-only: ${{ startsWith(github.ref, 'refs/tags/') }}
       - name: Set up the toolchain
         shell: bash
-        run: bash out/onnxruntime/${{ matrix.target }}/setup.sh ${{ matrix.python }}
+        run: bash ./out/onnxruntime/${{ matrix.target }}/setup.sh ${{ matrix.python }}
       - name: Build
         shell: bash
-        run: bash out/onnxruntime/${{ matrix.target }}/build.sh ${{ matrix.python }}
+        run: bash ./out/onnxruntime/${{ matrix.target }}/build.sh ${{ matrix.python }}
       - name: Verify
         shell: bash
         run: bash out/onnxruntime/ci/matrixgen.sh verify --format github --policy policies/onnxruntime.toml --target ${{ matrix.target }} dist/${{ matrix.target }}

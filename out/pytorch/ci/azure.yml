@@ -77,9 +77,9 @@ stages:
             inputs:
               key: '"$(mg_toolkit)"'
               path: $(Build.SourcesDirectory)/.toolchain/downloads
-          - bash: bash out/pytorch/$(mg_target)/setup.sh $(mg_python)
+          - bash: bash ./out/pytorch/$(mg_target)/setup.sh $(mg_python)
             displayName: Set up the toolchain
-          - bash: bash out/pytorch/$(mg_target)/build.sh $(mg_python)
+          - bash: bash ./out/pytorch/$(mg_target)/build.sh $(mg_python)
             displayName: Build
           - bash: bash out/pytorch/ci/matrixgen.sh verify --format azure --policy policies/pytorch.toml --target $(mg_target) dist/$(mg_target)
             displayName: Verify
@@ -110,9 +110,9 @@ stages:
             inputs:
               key: '"$(mg_toolkit)"'
               path: $(Build.SourcesDirectory)/.toolchain/downloads
-          - bash: bash out/pytorch/$(mg_target)/setup.sh $(mg_python)
+          - bash: bash ./out/pytorch/$(mg_target)/setup.sh $(mg_python)
             displayName: Set up the toolchain
-          - bash: bash out/pytorch/$(mg_target)/build.sh $(mg_python)
+          - bash: bash ./out/pytorch/$(mg_target)/build.sh $(mg_python)
             displayName: Build
           - bash: bash out/pytorch/ci/matrixgen.sh verify --format azure --policy policies/pytorch.toml --target $(mg_target) dist/$(mg_target)
             displayName: Verify

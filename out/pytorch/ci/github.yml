@@ -88,10 +88,10 @@ jobs:
           lookup-only: ${{ startsWith(github.ref, 'refs/tags/') }}
       - name: Set up the toolchain
         shell: bash
-        run: bash out/pytorch/${{ matrix.target }}/setup.sh ${{ matrix.python }}
+        run: bash ./out/pytorch/${{ matrix.target }}/setup.sh ${{ matrix.python }}
       - name: Build
         shell: bash
-        run: bash out/pytorch/${{ matrix.target }}/build.sh ${{ matrix.python }}
+        run: bash ./out/pytorch/${{ matrix.target }}/build.sh ${{ matrix.python }}
       - name: Verify
         shell: bash
         run: bash out/pytorch/ci/matrixgen.sh verify --format github --policy policies/pytorch.toml --target ${{ matrix.target }} dist/${{ matrix.target }}
@@ -140,10 +140,10 @@ jobs:
           lookup-only: ${{ startsWith(github.ref, 'refs/tags/') }}
       - name: Set up the toolchain
         shell: bash
-        run: bash out/pytorch/${{ matrix.target }}/setup.sh ${{ matrix.python }}
+        run: bash ./out/pytorch/${{ matrix.target }}/setup.sh ${{ matrix.python }}
       - name: Build
         shell: bash
-        run: bash out/pytorch/${{ matrix.target }}/build.sh ${{ matrix.python }}
+        run: bash ./out/pytorch/${{ matrix.target }}/build.sh ${{ matrix.python }}
       - name: Verify
         shell: bash
         run: bash out/pytorch/ci/matrixgen.sh verify --format github --policy policies/pytorch.toml --target ${{ matrix.target }} dist/${{ matrix.target }}

@@ -48,9 +48,9 @@ stages:
           - bash: bash out/ci/free-disk.sh
             displayName: Free disk space
             target: host
-          - bash: bash out/$(mg_target)/setup.sh $(mg_python)
+          - bash: bash ./out/$(mg_target)/setup.sh $(mg_python)
             displayName: Set up the toolchain
-          - bash: bash out/$(mg_target)/build.sh $(mg_python)
+          - bash: bash ./out/$(mg_target)/build.sh $(mg_python)
             displayName: Build
           - bash: bash out/ci/matrixgen.sh verify --format azure --policy matrixgen.toml --target $(mg_target) dist/$(mg_target)
             displayName: Verify
@@ -100,9 +100,9 @@ stages:
           - task: UseDotNet@2
             inputs:
               version: 10.0.x
-          - bash: bash out/$(mg_target)/setup.sh $(mg_python)
+          - bash: bash ./out/$(mg_target)/setup.sh $(mg_python)
             displayName: Set up the toolchain
-          - bash: bash out/$(mg_target)/build.sh $(mg_python)
+          - bash: bash ./out/$(mg_target)/build.sh $(mg_python)
             displayName: Build
           - bash: bash out/ci/matrixgen.sh verify --format azure --policy matrixgen.toml --target $(mg_target) dist/$(mg_target)
             displayName: Verify

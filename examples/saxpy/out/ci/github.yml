@@ -63,10 +63,10 @@ jobs:
         run: bash out/ci/free-disk.sh
       - name: Set up the toolchain
         shell: bash
-        run: bash out/${{ matrix.target }}/setup.sh ${{ matrix.python }}
+        run: bash ./out/${{ matrix.target }}/setup.sh ${{ matrix.python }}
       - name: Build
         shell: bash
-        run: bash out/${{ matrix.target }}/build.sh ${{ matrix.python }}
+        run: bash ./out/${{ matrix.target }}/build.sh ${{ matrix.python }}
       - name: Verify
         shell: bash
         run: bash out/ci/matrixgen.sh verify --format github --policy matrixgen.toml --target ${{ matrix.target }} dist/${{ matrix.target }}
@@ -146,10 +146,10 @@ jobs:
           dotnet-version: 10.0.x
       - name: Set up the toolchain
         shell: bash
-        run: bash out/${{ matrix.target }}/setup.sh ${{ matrix.python }}
+        run: bash ./out/${{ matrix.target }}/setup.sh ${{ matrix.python }}
       - name: Build
         shell: bash
-        run: bash out/${{ matrix.target }}/build.sh ${{ matrix.python }}
+        run: bash ./out/${{ matrix.target }}/build.sh ${{ matrix.python }}
       - name: Verify
         shell: bash
         run: bash out/ci/matrixgen.sh verify --format github --policy matrixgen.toml --target ${{ matrix.target }} dist/${{ matrix.target }}

@@ -41,8 +41,9 @@ download() {
 
 mg_channel=conda-forge
 mg_cuda=$mg_toolchain/conda-linux-x86_64-12.9.1-4ebf80fb
-[[ $mg_cuda != *[[:space:]]* ]] ||
-  fail "conda's compilers cannot run from a path with spaces; set MATRIXGEN_TOOLCHAIN to a folder without any"
+# conda's GCC cannot link from a path with spaces.
+[[ $mg_cuda != *[[:space:]]* ]] || mg_cuda=${XDG_CACHE_HOME:-$HOME/.cache}/matrixgen/${mg_cuda##*/}
+[[ $mg_cuda != *[[:space:]]* ]] || fail "set MATRIXGEN_TOOLCHAIN to a folder without spaces, which conda's GCC needs"
 if [[ ! -f $mg_cuda/complete ]]; then
   if ! mg_conda=$(command -v micromamba || command -v mamba || command -v conda); then
     mg_conda=$mg_toolchain/micromamba
