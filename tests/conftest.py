@@ -113,3 +113,11 @@ def tools():
     if not (TOOLS / "conda/installed").exists():
         pytest.skip("needs the tools that `make tools` installs with a conda client")
     return Tools(TOOLS / "conda")
+
+
+@pytest.fixture(scope="session")
+def matrixgen_wheel(tmp_path_factory):
+    """Built from the sdist, as an install from an archive would be."""
+    folder = tmp_path_factory.mktemp("package")
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, REPO], check=True)
+    return next(folder.glob("*.whl"))

@@ -23,6 +23,14 @@ _INSTALL_SUDO = """\
 container=$(grep -oE '[0-9a-f]{64}' <<<"$AGENT_CONTAINERMAPPING")
 docker exec --user 0 "$container" yum install --assumeyes sudo
 """
+# UsePythonVersion offers no free-threaded builds.
+_PYTHON_FROM_UV = f"""\
+set -euo pipefail
+python -m pip install --quiet uv
+python -m uv venv --seed --python {_PYTHON} "$AGENT_TEMPDIRECTORY/python"
+found=$(python -m uv python find "$AGENT_TEMPDIRECTORY/python")
+echo "##vso[task.setvariable variable=PYTHON]$found"
+"""
 
 Step = dict[str, Any]
 
@@ -35,8 +43,17 @@ def _identifier(text: str) -> str:
     return re.sub(r"\W", "_", text)[:90]
 
 
-def _python(version: str, **inputs: str) -> Step:
-    return {"task": "UsePythonVersion@0", "inputs": {"versionSpec": version, **inputs}}
+def _python(version: str) -> Step:
+    return {"task": "UsePythonVersion@0", "inputs": {"versionSpec": version}}
+
+
+def _as_text(data: Any) -> Any:
+    """Azure reads every scalar as text, and its schema expects them written so."""
+    if isinstance(data, dict):
+        return type(data)({key: _as_text(value) for key, value in data.items()})
+    if isinstance(data, list):
+        return list(map(_as_text, data))
+    return str(data).lower() if isinstance(data, int) else data
 
 
 def _check(pipeline: Pipeline) -> dict[str, Any]:
@@ -68,9 +85,6 @@ def _matrix(job: Job) -> dict[str, yaml.Row]:
     for target, python in job.rows:
         name = _identifier(f"{target.id}_py{python}" if target.package == "wheel" else target.id)
         fields = jobs.row_fields(target, python, job)
-        if not machines.container(target):
-            cpu = "arm64" if target.platform.cpu == "aarch64" else "x64"
-            fields |= {"version": python.removesuffix("t"), "build": cpu + "-freethreaded" * python.endswith("t")}
         # Azure exports every variable, so plain names such as PYTHON and TARGET would reach the build.
         rows[jobs.numbered(name, seen).replace("-", "__")] = yaml.Row(
             {f"mg_{key}": text for key, text in fields.items()}
@@ -78,10 +92,19 @@ def _matrix(job: Job) -> dict[str, yaml.Row]:
     return rows
 
 
+def _pythons(job: Job) -> tuple[list[Step], list[Step]]:
+    """The steps that bring the Python to build with, and the one to verify with."""
+    if machines.container(job.model) or job.model.platform.cpu == "aarch64":
+        return [], []  # The image, or the user's own Arm machine, has them.
+    if any(python.endswith("t") for _, python in job.rows):
+        return [_python(jobs.TOOL_PYTHON), {"bash": _PYTHON_FROM_UV, "displayName": "Install Python"}], []
+    return [_python(_PYTHON)], [_python(jobs.TOOL_PYTHON)] if job.model.package == "wheel" else []
+
+
 def _build_steps(pipeline: Pipeline, job: Job) -> list[Step]:
     hooks, target = pipeline.project.policy.ci.azure.steps, job.model
-    on_host = not machines.container(target)
-    host = {} if on_host else {"target": "host"}
+    build_python, verify_python = _pythons(job)
+    host = {"target": "host"} if machines.container(target) else {}
     free_disk = {"bash": f"bash {quoting.bash(pipeline.path('ci/free-disk.sh'))}", "displayName": "Free disk space"}
     sudo = {"bash": _INSTALL_SUDO, "displayName": "Let the setup script install an older GCC", **host}
     cache = {"key": '"$(mg_toolkit)"', "path": f"$(Build.SourcesDirectory)/{jobs.DOWNLOADS}"}
@@ -90,14 +113,14 @@ def _build_steps(pipeline: Pipeline, job: Job) -> list[Step]:
         *([free_disk | host] if job.shell == "bash" else []),
         *([sudo] if needs_gcc_toolset(target) and target.settings.ci.container is None else []),
         *hooks.before_setup,
-        *([_python("$(mg_version)", architecture="$(mg_build)")] if on_host else []),
+        *build_python,
         *([{"task": "UseDotNet@2", "inputs": {"version": jobs.DOTNET}}] if packages.packs_nuget(target) else []),
         *([{"task": "Cache@2", "inputs": cache}] if job.caches else []),
         {job.shell: pipeline.script(job, "setup", _TARGET, _PYTHON), "displayName": "Set up the toolchain"},
         *hooks.before_build,
         {job.shell: pipeline.script(job, "build", _TARGET, _PYTHON), "displayName": "Build"},
         *hooks.after_build,
-        *([_python(jobs.TOOL_PYTHON)] if on_host and target.package == "wheel" else []),
+        *verify_python,
         {"bash": pipeline.verify(_TARGET, "azure"), "displayName": "Verify"},
         *hooks.after_verify,
         {"publish": "dist", "artifact": f"{job.artifact_prefix}--{_TARGET}--{_PYTHON}"},
@@ -147,7 +170,9 @@ def _triggers(pipeline: Pipeline) -> dict[str, Any]:
     if not isinstance(own, dict) or set(own) - set(_TRIGGER_KEYS):
         advice = f"write a table with any of {', '.join(_TRIGGER_KEYS)}"
         raise InputError.at(project.document.place("ci", "azure", "triggers"), "these are not Azure's triggers", advice)
-    paths = {} if project.policy.ci.build_pull_requests else {"paths": {"include": pipeline.watched(path_of(project))}}
+    # A path filter cannot hold these characters, but a wildcard can stand for them.
+    watched = [re.sub(r"[~^: \[\]]", "?", path) for path in pipeline.watched(path_of(project))]
+    paths = {} if project.policy.ci.build_pull_requests else {"paths": {"include": watched}}
     return {"trigger": {"tags": {"include": pipeline.tags}}, "pr": {"branches": {"include": ["*"]}, **paths}} | own
 
 
@@ -166,7 +191,7 @@ def pipeline_file(project: Project) -> str:
         on_tag = "and(succeeded(), startsWith(variables['Build.SourceBranch'], 'refs/tags/'))"
         publishing = [_publish(pipeline, one) for one in pipeline.publications]
         stages.append({"stage": "publish", "condition": on_tag, "jobs": publishing})
-    return yaml.dump({**_triggers(pipeline), "stages": stages}, banner(project))
+    return yaml.dump(_as_text({**_triggers(pipeline), "stages": stages}), banner(project))
 
 
 def _variables(target: Target) -> tuple[dict[str, str], list[str]]:

@@ -8,8 +8,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-# YAML 1.1, which many tools still read, takes these for booleans, numbers or merge keys.
-_AMBIGUOUS = re.compile(r"(?i:y|n|yes|no|on|off)|<<|=|[-+]?[0-9][0-9_:]*(\.[0-9_]*)?")
+# YAML 1.1, which many tools still read, takes these for booleans, numbers or keys.
+_AMBIGUOUS = re.compile(r"(?i:y|n|yes|no|on|off)|<<|=|.*\?.*|:.*|[-+]?[0-9][0-9_:]*(\.[0-9_]*)?")
 _NEEDS_ESCAPES = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff]|^\\s|\n\n$")
 
 

@@ -18,10 +18,10 @@ stages:
       - job: check
         pool:
           vmImage: ubuntu-24.04
-        timeoutInMinutes: 10
+        timeoutInMinutes: "10"
         steps:
           - checkout: self
-            fetchDepth: 2
+            fetchDepth: "2"
           - task: UsePythonVersion@0
             inputs:
               versionSpec: "3.12"
@@ -37,7 +37,7 @@ stages:
         pool:
           vmImage: ubuntu-24.04
         container: quay.io/pypa/manylinux_2_28_x86_64:2026.08.15-1
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
             wheel_linux_x86_64_cu126_channelpypi_py3_10: {mg_target: wheel-linux-x86_64-cu126-channelpypi, mg_python: "3.10", mg_toolkit: redist-linux-x86_64-12.6.3-82543c4b}
@@ -75,7 +75,7 @@ stages:
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - bash: bash out/fbgemm/ci/free-disk.sh
             displayName: Free disk space
             target: host

@@ -18,10 +18,10 @@ stages:
       - job: check
         pool:
           vmImage: ubuntu-24.04
-        timeoutInMinutes: 10
+        timeoutInMinutes: "10"
         steps:
           - checkout: self
-            fetchDepth: 2
+            fetchDepth: "2"
           - task: UsePythonVersion@0
             inputs:
               versionSpec: "3.12"
@@ -37,7 +37,7 @@ stages:
         pool:
           vmImage: ubuntu-24.04
         container: quay.io/pypa/manylinux_2_28_x86_64:2026.08.15-1
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
             wheel_linux_x86_64_cu128_py3_10: {mg_target: wheel-linux-x86_64-cu128, mg_python: "3.10", mg_toolkit: redist-linux-x86_64-12.8.1-9146599d}
@@ -47,7 +47,7 @@ stages:
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - bash: bash out/onnxruntime/ci/free-disk.sh
             displayName: Free disk space
             target: host
@@ -66,21 +66,20 @@ stages:
       - job: wheel_windows_x86_64
         pool:
           vmImage: windows-2022
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
-            wheel_windows_x86_64_cu128_py3_10: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.10", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a, mg_version: "3.10", mg_build: x64}
-            wheel_windows_x86_64_cu128_py3_11: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.11", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a, mg_version: "3.11", mg_build: x64}
-            wheel_windows_x86_64_cu128_py3_12: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a, mg_version: "3.12", mg_build: x64}
-            wheel_windows_x86_64_cu128_py3_13: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a, mg_version: "3.13", mg_build: x64}
+            wheel_windows_x86_64_cu128_py3_10: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.10", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a}
+            wheel_windows_x86_64_cu128_py3_11: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.11", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a}
+            wheel_windows_x86_64_cu128_py3_12: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a}
+            wheel_windows_x86_64_cu128_py3_13: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a}
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - task: UsePythonVersion@0
             inputs:
-              versionSpec: $(mg_version)
-              architecture: $(mg_build)
+              versionSpec: $(mg_python)
           - task: Cache@2
             inputs:
               key: '"$(mg_toolkit)"'
@@ -100,14 +99,14 @@ stages:
         pool:
           vmImage: ubuntu-24.04
         container: quay.io/pypa/manylinux_2_28_x86_64:2026.08.15-1
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
             nuget_linux_x86_64_cu128: {mg_target: nuget-linux-x86_64-cu128, mg_python: "3.12", mg_toolkit: redist-linux-x86_64-12.8.1-9146599d}
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - bash: bash out/onnxruntime/ci/free-disk.sh
             displayName: Free disk space
             target: host
@@ -129,18 +128,17 @@ stages:
       - job: nuget_windows_x86_64
         pool:
           vmImage: windows-2022
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
-            nuget_windows_x86_64_cu128: {mg_target: nuget-windows-x86_64-cu128, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a, mg_version: "3.12", mg_build: x64}
+            nuget_windows_x86_64_cu128: {mg_target: nuget-windows-x86_64-cu128, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a}
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - task: UsePythonVersion@0
             inputs:
-              versionSpec: $(mg_version)
-              architecture: $(mg_build)
+              versionSpec: $(mg_python)
           - task: UseDotNet@2
             inputs:
               version: 10.0.x

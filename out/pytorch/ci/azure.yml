@@ -18,10 +18,10 @@ stages:
       - job: check
         pool:
           vmImage: ubuntu-24.04
-        timeoutInMinutes: 10
+        timeoutInMinutes: "10"
         steps:
           - checkout: self
-            fetchDepth: 2
+            fetchDepth: "2"
           - task: UsePythonVersion@0
             inputs:
               versionSpec: "3.12"
@@ -37,7 +37,7 @@ stages:
         pool:
           vmImage: ubuntu-24.04
         container: quay.io/pypa/manylinux_2_28_x86_64:2026.08.15-1
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
             wheel_linux_x86_64_cu126_py3_10: {mg_target: wheel-linux-x86_64-cu126, mg_python: "3.10", mg_toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
@@ -64,7 +64,7 @@ stages:
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - bash: bash out/pytorch/ci/free-disk.sh
             displayName: Free disk space
             target: host
@@ -89,7 +89,7 @@ stages:
         pool:
           vmImage: ubuntu-24.04-arm
         container: quay.io/pypa/manylinux_2_28_aarch64:2026.08.15-1
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
             wheel_linux_aarch64_cu130_py3_10: {mg_target: wheel-linux-aarch64-cu130, mg_python: "3.10", mg_toolkit: redist-linux-aarch64-13.0.2-42c4e883}
@@ -102,7 +102,7 @@ stages:
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - bash: bash out/pytorch/ci/free-disk.sh
             displayName: Free disk space
             target: host
@@ -121,38 +121,44 @@ stages:
       - job: wheel_windows_x86_64
         pool:
           vmImage: windows-2022
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
-            wheel_windows_x86_64_cu126_py3_10: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.10", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35, mg_version: "3.10", mg_build: x64}
-            wheel_windows_x86_64_cu126_py3_11: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.11", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35, mg_version: "3.11", mg_build: x64}
-            wheel_windows_x86_64_cu126_py3_12: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35, mg_version: "3.12", mg_build: x64}
-            wheel_windows_x86_64_cu126_py3_13: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35, mg_version: "3.13", mg_build: x64}
-            wheel_windows_x86_64_cu126_py3_13t: {mg_target: wheel-windows-x86_64-cu126, mg_python: 3.13t, mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35, mg_version: "3.13", mg_build: x64-freethreaded}
-            wheel_windows_x86_64_cu126_py3_14: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.14", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35, mg_version: "3.14", mg_build: x64}
-            wheel_windows_x86_64_cu126_py3_14t: {mg_target: wheel-windows-x86_64-cu126, mg_python: 3.14t, mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35, mg_version: "3.14", mg_build: x64-freethreaded}
-            wheel_windows_x86_64_cu128_py3_10: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.10", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35, mg_version: "3.10", mg_build: x64}
-            wheel_windows_x86_64_cu128_py3_11: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.11", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35, mg_version: "3.11", mg_build: x64}
-            wheel_windows_x86_64_cu128_py3_12: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35, mg_version: "3.12", mg_build: x64}
-            wheel_windows_x86_64_cu128_py3_13: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35, mg_version: "3.13", mg_build: x64}
-            wheel_windows_x86_64_cu128_py3_13t: {mg_target: wheel-windows-x86_64-cu128, mg_python: 3.13t, mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35, mg_version: "3.13", mg_build: x64-freethreaded}
-            wheel_windows_x86_64_cu128_py3_14: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.14", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35, mg_version: "3.14", mg_build: x64}
-            wheel_windows_x86_64_cu128_py3_14t: {mg_target: wheel-windows-x86_64-cu128, mg_python: 3.14t, mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35, mg_version: "3.14", mg_build: x64-freethreaded}
-            wheel_windows_x86_64_cu130_py3_10: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.10", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca, mg_version: "3.10", mg_build: x64}
-            wheel_windows_x86_64_cu130_py3_11: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.11", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca, mg_version: "3.11", mg_build: x64}
-            wheel_windows_x86_64_cu130_py3_12: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca, mg_version: "3.12", mg_build: x64}
-            wheel_windows_x86_64_cu130_py3_13: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca, mg_version: "3.13", mg_build: x64}
-            wheel_windows_x86_64_cu130_py3_13t: {mg_target: wheel-windows-x86_64-cu130, mg_python: 3.13t, mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca, mg_version: "3.13", mg_build: x64-freethreaded}
-            wheel_windows_x86_64_cu130_py3_14: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.14", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca, mg_version: "3.14", mg_build: x64}
-            wheel_windows_x86_64_cu130_py3_14t: {mg_target: wheel-windows-x86_64-cu130, mg_python: 3.14t, mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca, mg_version: "3.14", mg_build: x64-freethreaded}
+            wheel_windows_x86_64_cu126_py3_10: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.10", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
+            wheel_windows_x86_64_cu126_py3_11: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.11", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
+            wheel_windows_x86_64_cu126_py3_12: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
+            wheel_windows_x86_64_cu126_py3_13: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
+            wheel_windows_x86_64_cu126_py3_13t: {mg_target: wheel-windows-x86_64-cu126, mg_python: 3.13t, mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
+            wheel_windows_x86_64_cu126_py3_14: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.14", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
+            wheel_windows_x86_64_cu126_py3_14t: {mg_target: wheel-windows-x86_64-cu126, mg_python: 3.14t, mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
+            wheel_windows_x86_64_cu128_py3_10: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.10", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
+            wheel_windows_x86_64_cu128_py3_11: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.11", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
+            wheel_windows_x86_64_cu128_py3_12: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
+            wheel_windows_x86_64_cu128_py3_13: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
+            wheel_windows_x86_64_cu128_py3_13t: {mg_target: wheel-windows-x86_64-cu128, mg_python: 3.13t, mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
+            wheel_windows_x86_64_cu128_py3_14: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.14", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
+            wheel_windows_x86_64_cu128_py3_14t: {mg_target: wheel-windows-x86_64-cu128, mg_python: 3.14t, mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
+            wheel_windows_x86_64_cu130_py3_10: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.10", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
+            wheel_windows_x86_64_cu130_py3_11: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.11", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
+            wheel_windows_x86_64_cu130_py3_12: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
+            wheel_windows_x86_64_cu130_py3_13: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
+            wheel_windows_x86_64_cu130_py3_13t: {mg_target: wheel-windows-x86_64-cu130, mg_python: 3.13t, mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
+            wheel_windows_x86_64_cu130_py3_14: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.14", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
+            wheel_windows_x86_64_cu130_py3_14t: {mg_target: wheel-windows-x86_64-cu130, mg_python: 3.14t, mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - task: UsePythonVersion@0
             inputs:
-              versionSpec: $(mg_version)
-              architecture: $(mg_build)
+              versionSpec: "3.12"
+          - bash: |
+              set -euo pipefail
+              python -m pip install --quiet uv
+              python -m uv venv --seed --python $(mg_python) "$AGENT_TEMPDIRECTORY/python"
+              found=$(python -m uv python find "$AGENT_TEMPDIRECTORY/python")
+              echo "##vso[task.setvariable variable=PYTHON]$found"
+            displayName: Install Python
           - task: Cache@2
             inputs:
               key: '"$(mg_toolkit)"'
@@ -161,9 +167,6 @@ stages:
             displayName: Set up the toolchain
           - pwsh: "& './out/pytorch/$(mg_target)/build.ps1' '$(mg_python)'"
             displayName: Build
-          - task: UsePythonVersion@0
-            inputs:
-              versionSpec: "3.12"
           - bash: bash out/pytorch/ci/matrixgen.sh verify --format azure --policy policies/pytorch.toml --target $(mg_target) dist/$(mg_target)
             displayName: Verify
           - publish: dist

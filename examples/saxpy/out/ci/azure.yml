@@ -18,10 +18,10 @@ stages:
       - job: check
         pool:
           vmImage: ubuntu-24.04
-        timeoutInMinutes: 10
+        timeoutInMinutes: "10"
         steps:
           - checkout: self
-            fetchDepth: 2
+            fetchDepth: "2"
           - task: UsePythonVersion@0
             inputs:
               versionSpec: "3.12"
@@ -37,14 +37,14 @@ stages:
         pool:
           vmImage: ubuntu-24.04
         container: quay.io/pypa/manylinux_2_28_x86_64:2026.08.15-1
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
             wheel_linux_x86_64_cu129_py3_11: {mg_target: wheel-linux-x86_64-cu129, mg_python: "3.11"}
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - bash: bash out/ci/free-disk.sh
             displayName: Free disk space
             target: host
@@ -59,18 +59,17 @@ stages:
       - job: wheel_windows_x86_64
         pool:
           vmImage: windows-2022
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
-            wheel_windows_x86_64_cu129_py3_11: {mg_target: wheel-windows-x86_64-cu129, mg_python: "3.11", mg_version: "3.11", mg_build: x64}
+            wheel_windows_x86_64_cu129_py3_11: {mg_target: wheel-windows-x86_64-cu129, mg_python: "3.11"}
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - task: UsePythonVersion@0
             inputs:
-              versionSpec: $(mg_version)
-              architecture: $(mg_build)
+              versionSpec: $(mg_python)
           - pwsh: "& './out/$(mg_target)/setup.ps1' '$(mg_python)'"
             displayName: Set up the toolchain
           - pwsh: "& './out/$(mg_target)/build.ps1' '$(mg_python)'"
@@ -86,14 +85,14 @@ stages:
         pool:
           vmImage: ubuntu-24.04
         container: quay.io/pypa/manylinux_2_28_x86_64:2026.08.15-1
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
             nuget_linux_x86_64_cu129: {mg_target: nuget-linux-x86_64-cu129, mg_python: "3.12"}
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - bash: bash out/ci/free-disk.sh
             displayName: Free disk space
             target: host
@@ -111,18 +110,17 @@ stages:
       - job: nuget_windows_x86_64
         pool:
           vmImage: windows-2022
-        timeoutInMinutes: 360
+        timeoutInMinutes: "360"
         strategy:
           matrix:
-            nuget_windows_x86_64_cu129: {mg_target: nuget-windows-x86_64-cu129, mg_python: "3.12", mg_version: "3.12", mg_build: x64}
+            nuget_windows_x86_64_cu129: {mg_target: nuget-windows-x86_64-cu129, mg_python: "3.12"}
         steps:
           - checkout: self
             submodules: recursive
-            fetchDepth: 1
+            fetchDepth: "1"
           - task: UsePythonVersion@0
             inputs:
-              versionSpec: $(mg_version)
-              architecture: $(mg_build)
+              versionSpec: $(mg_python)
           - task: UseDotNet@2
             inputs:
               version: 10.0.x

@@ -1,0 +1,222 @@
+"""build.sh under bash and build.ps1 under pwsh, with stand-ins for the programs that they call."""
+
+import json
+import os
+import shlex
+import subprocess
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.render.standins import HOSTILE, toml_text
+
+LIST = "75-real;90-real;90-virtual"
+KERNELS = """
+kernels.on = { cmake = "USE_ON" }
+kernels.off = { enabled = false, cmake = "USE_OFF" }
+kernels.spelled = { enabled = false, env = "SPELLED", values = ["TRUE", "FALSE"] }
+"""
+MAKES_WHEEL = "write(args[-1] + '/demo-1.0-py3-none-any.whl')"
+
+
+def test_default_wheel_build_passes_exact_arguments_and_variables(shell):
+    done = shell.machine.run(shell.script("build", KERNELS + 'nvcc.compress = "size"\nbuild.jobs = 3'))
+    assert done.returncode == 0, done.text
+    dist = Path.cwd() / "dist" / shell.target()
+    build, _, repair = shell.machine.calls("python") or shell.machine.calls("python3")
+    assert build["args"] == ["-m", "pip", "wheel", ".", "--verbose", "--no-deps", "--wheel-dir", str(dist)]
+    assert build["cwd"] == str(Path.cwd())
+    expected = {
+        "CMAKE_ARGS": f"-DCMAKE_CUDA_ARCHITECTURES={LIST} -DUSE_ON=ON -DUSE_OFF=OFF",
+        "CUDAARCHS": LIST,
+        "TORCH_CUDA_ARCH_LIST": "7.5;9.0+PTX",
+        "NVCC_APPEND_FLAGS": "--compress-mode=size",
+        "SPELLED": "FALSE",
+        "CUDA_HOME": str(shell.machine.folder),
+        "MAX_JOBS": "3",
+        "CMAKE_BUILD_PARALLEL_LEVEL": "3",
+    }
+    assert {name: build["env"].get(name) for name in expected} == expected
+    excluded = (
+        ["nvcuda.dll", "cudart64_*.dll", "cudnn*64_*.dll"] if shell.suffix == "ps1" else ["libcuda.so*", "libcudnn*"]
+    )
+    assert all(name in " ".join(repair["args"]) for name in excluded)
+    assert [path.name for path in dist.iterdir()] == ["demo-1.0-cp311-cp311-repaired.whl"]
+
+
+def test_default_nuget_build_passes_the_list_as_one_argument(shell):
+    library, rid = ("demo.dll", "win-x64") if shell.suffix == "ps1" else ("libdemo.so", "linux-x64")
+    shell.machine.add("cmake", f"if '--prefix' in args: write(after('--prefix') + '/lib/{library}')")
+    done = shell.machine.run(shell.script("build", KERNELS + 'nuget.version = "1.2.3"', package="nuget"))
+    assert done.returncode == 0, done.text
+    build = f"{Path.cwd()}/build/{shell.target('nuget')}"
+    configure, compile_, _ = (call["args"] for call in shell.machine.calls("cmake"))
+    defines = [f"-DCMAKE_CUDA_ARCHITECTURES={LIST}", "-DUSE_ON=ON", "-DUSE_OFF=OFF"]
+    assert configure == ["-S", ".", "-B", build, "-DCMAKE_BUILD_TYPE=Release", *defines]
+    assert compile_ == ["--build", build, "--config", "Release"]
+    package = json.loads(Path("dist", shell.target("nuget"), "package.nupkg").read_text())
+    assert package["files"] == [f"runtimes/{rid}/native/{library}"]
+    assert "<version>1.2.3</version>" in package["nuspec"]
+    parent = json.loads(Path("dist/nuget-parent/parent.nupkg").read_text())
+    assert f'<dependency id="demo.{rid}" version="[1.2.3]" />' in parent["nuspec"]
+
+
+def test_any_text_arrives_unchanged(shell):
+    shell.machine.add("record", MAKES_WHEEL)
+    values = {f"V{index}": text for index, text in enumerate(HOSTILE) if text}
+    table = ", ".join(f"{name} = {toml_text(text)}" for name, text in values.items())
+    step = toml_text(["record", *HOSTILE, "{{python}} {Other} {}", "{cmake_defines}", "{root}/a b", "{dist}"])
+    more = f"wheel.repair = false\nbuild.steps = [{step}]\nbuild.env = {{ {table} }}\nbuild.cmake = {{ {table} }}"
+    done = shell.machine.run(shell.script("build", more))
+    assert done.returncode == 0, done.text
+    (call,) = shell.machine.calls("record")
+    defines = [f"CMAKE_CUDA_ARCHITECTURES={LIST}", *(f"{name}={text}" for name, text in values.items())]
+    assert call["args"][:-1] == [*HOSTILE, "{python} {Other} {}", *defines, f"{Path.cwd()}/a b"]
+    assert {name: call["env"][name] for name in values} == values
+    assert shlex.split(call["env"]["CMAKE_ARGS"])[:3] == [f"-D{define}" for define in defines[:3]]
+    assert not list(Path.cwd().rglob("pwned"))
+
+
+def test_env_file_sets_the_same_variables(shell, tmp_path):
+    shell.machine.add("record")
+    env = shell.script("env", 'build.env = { A = "a;b $(c)", B = "{root}/x", C = "{cudnn_home}" }')
+    caller = tmp_path / f"caller.{shell.suffix}"
+    caller.write_text(f". '{env}'\nrecord\n")
+    assert shell.machine.run(caller, env={"CUDA_HOME": "/opt/cuda"}).returncode == 0
+    found = shell.machine.calls("record")[0]["env"]
+    assert [found[name] for name in ("A", "B", "C", "CUDAARCHS")] == ["a;b $(c)", f"{tmp_path}/x", "/opt/cuda", LIST]
+
+
+@pytest.mark.parametrize("release", ["12.9", "12.80", "13.0"])
+def test_stops_on_another_nvcc(shell, release):
+    shell.machine.add("nvcc", f"print('release {release}, V{release}.1')")
+    done = shell.machine.run(shell.script("build"))
+    assert done.returncode != 0
+    assert f"is CUDA {release}, but the policy pins 12.8" in done.text
+    assert not shell.machine.calls("python") + shell.machine.calls("python3")
+
+
+@pytest.mark.parametrize("key", ["before", "steps", "after"])
+def test_stops_when_a_command_fails(shell, key):
+    shell.machine.add("broken", "sys.exit(3)")
+    shell.machine.add("later")
+    done = shell.machine.run(shell.script("build", f'build.{key} = [["broken"], ["later"]]'))
+    assert done.returncode != 0
+    assert shell.machine.calls("broken")
+    assert not shell.machine.calls("later")
+
+
+def test_packages_of_an_earlier_build_do_not_count(shell):
+    script = shell.script("build", 'build.steps = [["true"]]\nbuild.artifacts = "build/**/dist/*"')
+    for stale in (Path("build/a/dist/old-1-py3-none-any.whl"), Path("dist", shell.target(), "old-1-py3-none-any.whl")):
+        stale.parent.mkdir(parents=True)
+        stale.write_text("x")
+    time.sleep(0.02)
+    done = shell.machine.run(script)
+    assert done.returncode != 0
+    assert "left no new .whl file" in done.text
+
+
+def test_collects_artifacts_at_any_depth_from_another_folder(shell):
+    shell.machine.add("make", "for name in ('a [1]/b/dist/x.whl', 'dist/y.whl', 'dist/z.tar.gz', 'w.whl'): write(name)")
+    Path("sub dir").mkdir()
+    more = 'wheel.repair = false\nbuild = { cwd = "sub dir", steps = "make", artifacts = "sub dir/**/dist/*" }'
+    done = shell.machine.run(shell.script("build", more))
+    assert done.returncode == 0, done.text
+    assert sorted(os.listdir(Path("dist", shell.target()))) == ["x.whl", "y.whl"]  # noqa: PTH208
+
+
+@pytest.mark.parametrize(("size", "fits"), [(1000, True), (1001, False)])
+def test_budget_applies_to_the_repaired_wheel(shell, size, fits):
+    done = shell.machine.run(shell.script("build", 'budget.wheel = "1 kB"'), env={"REPAIRED_SIZE": str(size)})
+    assert (done.returncode == 0, "over the budget" in done.text) == (fits, not fits)
+
+
+def test_abi3_refuses_a_wheel_for_one_python(shell):
+    for name in ("python", "python3"):
+        body = "print('abi3') if '-c' in args else write(after('--wheel-dir') + '/demo-1-cp310-cp310-any.whl')"
+        shell.machine.add(name, body)
+    done = shell.machine.run(
+        shell.script("build", 'wheel = { abi3 = true, repair = false, python = ["3.12", "3.10"] }')
+    )
+    assert "the build backend made demo-1-cp310-cp310-any.whl" in done.text
+    assert (shell.machine.calls("python") or shell.machine.calls("python3"))[-1]["env"][
+        "SKBUILD_WHEEL_PY_API"
+    ] == "cp310"
+
+
+def test_refuses_a_python_of_another_version(shell):
+    shell.machine.real_python()
+    done = shell.machine.run(shell.script("build"), "3.13t")
+    assert done.returncode != 0
+    assert "found no Python 3.13t" in done.text
+
+
+NUGET = 'build.steps = "make"\nnuget.files = "lib/*"\n'
+
+
+@pytest.mark.parametrize(
+    ("setting", "env", "version"),
+    [
+        ('{ file = "VERSION" }', {}, "2.0.1"),
+        ('{ tag = "rel-" }', {"GITHUB_REF": "refs/tags/rel-3.1.0-rc1"}, "3.1.0-rc1"),
+        ('{ tag = "v" }', {"BUILD_SOURCEBRANCH": "refs/heads/main"}, "0.0.0-dev"),
+        ('{ tag = "v" }', {"GITHUB_REF": "refs/tags/nightly"}, None),
+    ],
+)
+def test_nuget_version(shell, setting, env, version):
+    shell.machine.add("make", "write('lib/a.bin')")
+    Path("VERSION").write_bytes(b"\xef\xbb\xbf2.0.1 \r\n")
+    done = shell.machine.run(shell.script("build", f"{NUGET}nuget.version = {setting}", package="nuget"), env=env)
+    if version:
+        assert f"<version>{version}</version>" in Path("dist", shell.target("nuget"), "package.nupkg").read_text()
+    else:
+        assert done.returncode != 0
+        assert "not a NuGet version" in done.text
+
+
+def test_nuget_refuses_two_files_of_one_name(shell):
+    shell.machine.add("make", "write('lib/a/x.bin', b'1'); write('lib/b/x.bin', b'2')")
+    done = shell.machine.run(shell.script("build", NUGET.replace("lib/*", "lib/**/*.bin"), package="nuget"))
+    assert done.returncode != 0
+    assert "two different files to pack are called x.bin" in done.text
+
+
+def test_real_dotnet_keeps_the_description_as_text(bash, tools):
+    import zipfile
+
+    text = "<b>&amp; $version$ $id$ \"x\" 'y' ]]> é\nnext"
+    bash.machine.add("make", "write('lib/a.so')")
+    (bash.machine.bin / "dotnet").unlink()
+    script = bash.script(
+        "build", f"{NUGET}nuget.description = {toml_text(text)}\nnuget.license = 'MIT'", package="nuget"
+    )
+    env = {name: value for name, value in tools.env.items() if name.startswith("DOTNET")}
+    done = bash.machine.run(script, env=env | {"PATH": f"{bash.machine.env['PATH']}:{env['DOTNET_ROOT']}"})
+    assert done.returncode == 0, done.text
+    with zipfile.ZipFile(next(Path("dist/nuget-parent").iterdir())) as package:
+        assert ElementTree.fromstring(package.read("demo.nuspec")).find(".//{*}description").text == text
+
+
+def test_powershell_leaves_its_caller_s_environment_alone(pwsh, tmp_path):
+    pwsh.machine.add("record")
+    caller = tmp_path / "caller.ps1"
+    caller.write_text(f"$env:CUDAARCHS = 'mine'\n& '{pwsh.script('build')}'\nrecord\n")
+    assert pwsh.machine.run(caller).returncode == 0
+    (call,) = pwsh.machine.calls("record")
+    assert (call["env"]["CUDAARCHS"], "CMAKE_ARGS" in call["env"]) == ("mine", False)
+
+
+def test_powershell_runs_batch_files_and_scripts_with_whole_arguments(pwsh):
+    pwsh.machine.add("build.bat", MAKES_WHEEL, folder=Path.cwd())
+    Path("step.ps1").write_text("if ($args[0] -ne '90;89;86') { exit 1 }")
+    steps = '[["./step.ps1", "90;89;86"], ["./build.bat", "A=90;89;86", "{dist}"]]'
+    done = pwsh.machine.run(pwsh.script("build", f"build.steps = {steps}"))
+    assert done.returncode == 0, done.text
+    assert pwsh.machine.calls("build.bat")[0]["args"][0] == "A=90;89;86"
+
+
+def test_build_sh_is_executable(bash):
+    assert subprocess.run([bash.script("build")], env=bash.machine.env, capture_output=True).returncode == 0

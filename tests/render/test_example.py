@@ -1,0 +1,116 @@
+"""The example, built for real: nvcc, CMake, auditwheel and dotnet, driven by what is rendered."""
+
+import re
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from matrixgen.cuda.spellings import parse_list
+
+WHEEL, NUGET = "wheel-linux-x86_64-cu129", "nuget-linux-x86_64-cu129"
+
+
+def codes_in(package, tools, folder):
+    """According to cuobjdump, whose plain listing is the one that keeps an `f`."""
+    with zipfile.ZipFile(package) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith(".so"))
+        listing = tools.run("cuobjdump", archive.extract(name, folder)).stdout
+    found = re.findall(r"Fatbin (elf|ptx) code:.*?arch = sm_(\w+)", listing, re.DOTALL)
+    return {f"{arch}-{'real' if kind == 'elf' else 'virtual'}" for kind, arch in found}
+
+
+def edit_policy(project, cli, old, new):
+    policy = project / "matrixgen.toml"
+    assert old in policy.read_text()
+    policy.write_text(policy.read_text().replace(old, new))
+    assert cli("render", policy).status == 0
+
+
+@pytest.fixture
+def runner(tools, tmp_path, matrixgen_wheel):
+    """Runs shell steps as a CI job would: with dotnet, but no nvcc or compiler settings of ours."""
+    hidden = {"CC": "", "CXX": "", "PATH": tools.env["PATH"].replace(f"{tools.prefix}/bin:", "")}
+    env = hidden | {
+        "MATRIXGEN_REQUIREMENT": str(matrixgen_wheel),
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        "RUNNER_ENVIRONMENT": "self-hosted",
+        "AGENT_ISSELFHOSTED": "1",
+    }
+
+    def run(commands, project):
+        return [
+            tools.run("bash", "-eo", "pipefail", "-c", command, cwd=project, env=env).stdout for command in commands
+        ]
+
+    return run
+
+
+def test_a_github_row_runs_through_to_a_verified_wheel(saxpy, cli, runner, tools, tmp_path):
+    archs = "75-real;80-real;90a-real;100f-real;120-virtual"
+    edit_policy(saxpy, cli, "future = true", f'future = true\narchs = "{archs}"')
+    edit_policy(saxpy, cli, "[wheel]", '[wheel]\nname = "saxpy-cu{cuda_major}"\nlocal_version = true')
+    jobs = YAML(typ="safe").load(saxpy / "out/ci/github.yml")["jobs"]
+    job = jobs["wheel-linux-x86_64"]
+    (row,) = job["strategy"]["matrix"]["include"]
+    row["python"] = f"3.{sys.version_info.minor}"
+    steps = [step for step in jobs["check"]["steps"] + job["steps"] if "run" in step and "if" not in step]
+    outputs = runner([re.sub(r"\$\{\{ matrix\.(\w+) }}", lambda m: row[m[1]], step["run"]) for step in steps], saxpy)
+    assert "0 errors" in outputs[-1]
+
+    (wheel,) = (saxpy / "dist" / WHEEL).iterdir()
+    assert re.fullmatch(r"saxpy_cu12-1\.0\.0\+cu129-py3-none-manylinux.*x86_64\.whl", wheel.name)
+    assert codes_in(wheel, tools, tmp_path) == set(map(str, parse_list(archs)))
+    tools.run(sys.executable, "-m", "pip", "install", "--no-index", "--target", tmp_path / "site", wheel)
+    call = "import saxpy; print(saxpy.cuda_version(), hasattr(saxpy._library, 'saxpy_half'))"
+    assert tools.run(sys.executable, "-c", call, cwd=tmp_path / "site").stdout == "12090 True\n"
+
+
+def test_an_azure_row_runs_through_to_a_package_that_dotnet_restores(saxpy, cli, runner, tools, tmp_path):
+    # The parent depends on every platform's package, and only Linux can be built here.
+    edit_policy(saxpy, cli, ', "windows-x86_64"', "")
+    edit_policy(saxpy, cli, "enabled = true", "enabled = false")
+    (job,) = (
+        one for one in YAML(typ="safe").load(saxpy / "out/ci/azure.yml")["stages"][1]["jobs"] if "nuget" in one["job"]
+    )
+    (row,) = job["strategy"]["matrix"].values()
+    commands = [re.sub(r"\$\((mg_\w+)\)", lambda m: row[m[1]], step["bash"]) for step in job["steps"] if "bash" in step]
+    assert "0 errors" in runner(commands, saxpy)[-1]
+
+    package = saxpy / "dist" / NUGET / "Saxpy.linux-x64.1.0.0.nupkg"
+    assert codes_in(package, tools, tmp_path) == {"75-real", "80-real", "90-real", "120-real", "120-virtual"}
+    assert b"saxpy_half" not in (tmp_path / "runtimes/linux-x64/native/libsaxpy.so").read_bytes()
+    env = {"NUGET_PACKAGES": str(tmp_path / "packages"), "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
+    feeds = ("--source", package.parent, "--source", saxpy / "dist/nuget-parent")
+    tools.run("dotnet", "restore", *feeds, "-p:NuGetAudit=false", cwd=saxpy / "dotnet", env=env)
+    ran = tools.run("dotnet", "run", "--no-restore", "--disable-build-servers", cwd=saxpy / "dotnet", env=env)
+    assert ran.stdout.strip() == "built with CUDA 12090"
+
+
+SETUP_PY = """
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+setup(name="ext", version="1", ext_modules=[CUDAExtension("ext", ["ext.cu"])], cmdclass={"build_ext": BuildExtension})
+"""
+EXTENSION = """
+#include <ATen/core/Tensor.h>
+#include <torch/library.h>
+__global__ void twice(float *x) { x[threadIdx.x] *= 2; }
+void run(at::Tensor x) { twice<<<1, x.numel()>>>(x.data_ptr<float>()); }
+TORCH_LIBRARY(ext, m) { m.def("twice", run); }
+"""
+
+
+@pytest.mark.downloads
+def test_a_torch_extension_builds_from_the_two_scripts(render, cli, runner, tools, tmp_path):
+    base = 'name = "ext"\nmatrix.cuda = "13.0.2"\ngpus = { require = ["T4", "H100"], dialect = "torch" }\n'
+    render('pins.torch = "2.14"\ntoolchain.source = "conda"\nnvcc.compress = "size"', base=base)
+    Path("setup.py").write_text(SETUP_PY)
+    Path("ext.cu").write_text(EXTENSION)
+    runner([f"bash out/wheel-linux-x86_64-cu130/{name}.sh" for name in ("setup", "build")], tmp_path)
+    (wheel,) = Path("dist").rglob("*.whl")
+    assert codes_in(wheel, tools, tmp_path / "unpacked") == {"75-real", "90-real", "90-virtual"}
+    assert wheel.stat().st_size < 2**20  # Neither torch nor CUDA was grafted in.
+    assert cli("verify", wheel).status == 0

@@ -1,0 +1,266 @@
+"""The GitHub and Azure files: what they say, and what the services' own linters say of them."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import check_jsonschema
+import pytest
+from ruamel.yaml import YAML
+
+from tests.conftest import REPO
+from tests.render.conftest import BASE
+from tests.render.standins import HOSTILE, Machine, toml_text
+
+GITHUB, AZURE = Path("out/ci/github.yml"), Path("out/ci/azure.yml")
+EVERYTHING = f"""
+name = {toml_text("it's ${{ x }} `a` $(b) | <c>")}
+matrix.package = ["wheel", "nuget"]
+matrix.platform = ["linux-x86_64", "linux-aarch64", "windows-x86_64"]
+matrix.cuda = ["12.6.3", "13.0.2"]
+gpus.require = ["T4", "H100"]
+pins.cudnn = {{ version = "9.20.0.48", requires = "~=9.0" }}
+wheel = {{ python = ["3.10", "3.13t"], name = "demo-cu{{cuda_major}}", abi3 = true }}
+nuget.id = "Demo.Cuda{{cuda_major}}"
+output.dir = "my out"
+build.env = {{ {", ".join(f"V{index} = {toml_text(text)}" for index, text in enumerate(HOSTILE))}, P = "{{python}}" }}
+build.before = [{toml_text(["echo", *HOSTILE, "{cudnn_home}", "{dist}"])}]
+ci.matrixgen = "git+https://example.com/matrixgen@abc"
+publish.pypi = {{ enabled = true, environment = "release" }}
+publish.nuget = {{ enabled = true }}
+
+[[override]]
+when = {{ cuda = "13" }}
+gpus.dialect = "torch"
+toolchain.source = "conda"
+ci.container = false
+nuget.files = "a b/**/*.so"
+nuget.version = {{ file = "my version" }}
+publish.nuget.url = "https://example.com/feed"
+
+[[override]]
+when = {{ cpu = "aarch64" }}
+toolchain.source = "system"
+build = {{ steps = "make", artifacts = "{{root}}/x/**/*", cwd = "sub", after = "ls" }}
+"""
+
+
+def load(path):
+    return YAML(typ="safe").load(Path(path))
+
+
+def names(steps):
+    return [step.get("name") or step.get("displayName") or step.get("uses", "").partition("@")[0] for step in steps]
+
+
+@pytest.fixture(params=["committed", "everything"])
+def rendered(request, render):
+    """Every generated file of the repository, or of a policy that takes every branch of the templates."""
+    if request.param == "committed":
+        return [*(REPO / "out").rglob("*"), *(REPO / "examples/saxpy/out").rglob("*")]
+    render(base=EVERYTHING)
+    return list(Path("my out").absolute().rglob("*"))
+
+
+def matching(files, pattern):
+    found = [path for path in files if path.match(pattern)]
+    assert found
+    return found
+
+
+def test_shellcheck(rendered, tools):
+    assert tools.run("shellcheck", *matching(rendered, "*.sh")).stdout == ""
+
+
+def test_powershell_parses_every_script(rendered, tools):
+    files = ",".join(f"'{path}'" for path in matching(rendered, "*.ps1"))
+    parse = "$e = $null; $null = [Management.Automation.Language.Parser]::ParseFile($_, [ref]$null, [ref]$e); $e"
+    assert tools.run("pwsh", "-NoProfile", "-Command", f"{files} | ForEach-Object {{ {parse} }}").stdout == ""
+
+
+def test_actionlint_and_zizmor(rendered, tools):
+    assert tools.run("actionlint", *matching(rendered, "github.yml")).stdout == ""
+    found = tools.run("zizmor", "--offline", "--format=json", *matching(rendered, "github.yml"), check=False).stdout
+    # A feed of the user's own takes an API key, and zizmor rightly remarks on that.
+    own_feed = "my out" in str(rendered[0])
+    assert [finding["ident"] for finding in json.loads(found)] == ["use-trusted-publishing"] * own_feed
+
+
+def test_azure_schema(rendered, tools, tmp_path):
+    flags = ("--data-transform=azure-pipelines", "--regex-variant=nonunicode")
+    vendored = Path(check_jsonschema.__file__).parent / "builtin_schemas/vendor/azure-pipelines.json"
+    assert (
+        "ok" in tools.run("check-jsonschema", "--schemafile", vendored, *flags, *matching(rendered, "azure.yml")).stdout
+    )
+    # The schema's root is a whole pipeline; a variables template has a definition of its own.
+    part = tmp_path / "template.json"
+    definitions = json.loads(vendored.read_text())["definitions"]
+    part.write_text(json.dumps({"$ref": "#/definitions/variablesTemplate", "definitions": definitions}))
+    templates = matching(rendered, "azure-variables.yml")
+    assert "ok" in tools.run("check-jsonschema", "--schemafile", part, *flags, *templates).stdout
+
+
+def test_nothing_installs_matrixgen_by_name(rendered):
+    texts = [path.read_text() for path in rendered if path.is_file()]
+    assert not [text for text in texts if re.search(r"(pip install|uvx|pipx) .*\bmatrixgen\b", text)]
+
+
+def test_policy_text_is_never_evaluated_by_a_service(render):
+    render(base=EVERYTHING)
+    workflow = load("my out/ci/github.yml")
+    assert workflow["name"] == "${{ 'Release it''s ${{ x }} `a` $(b) | <c>' }}"
+    assert "pwned" not in Path("my out/ci/github.yml").read_text() + Path("my out/ci/azure.yml").read_text()
+    variables = next(iter(load("my out/ci/azure-variables.yml")["variables"].values()))
+    kept = {text for name, text in variables.items() if re.fullmatch(r"V\d+", name)}
+    assert kept == {text for text in HOSTILE if "$(" not in text and "${" not in text}
+
+
+def test_publishing_waits_for_every_build_and_for_a_tag(render):
+    render(base=EVERYTHING)
+    jobs = load("my out/ci/github.yml")["jobs"]
+    builds = {name: job for name, job in jobs.items() if "strategy" in job}
+    publishing = {name: job for name, job in jobs.items() if name.startswith("publish")}
+    assert list(publishing) == ["publish-pypi", "publish-nuget", "publish-nuget-2"]
+    assert [job["permissions"] for job in publishing.values()] == [{"id-token": "write"}, {"id-token": "write"}, {}]
+    for job in publishing.values():
+        assert (job["needs"], job["if"]) == (list(builds), "startsWith(github.ref, 'refs/tags/')")
+    for job in builds.values():
+        assert (job["needs"], job["permissions"], job["timeout-minutes"]) == ("check", {"contents": "read"}, 360)
+        assert names(job["steps"])[-2:] == ["Verify", "actions/upload-artifact"]
+    uses = re.findall("uses: .*", Path("my out/ci/github.yml").read_text())
+    assert all(re.search(r"@[0-9a-f]{40} # v", line) for line in uses)
+    stages = load("my out/ci/azure.yml")["stages"]
+    assert [stage["stage"] for stage in stages] == ["check", "build", "publish"]
+    assert "refs/tags/" in stages[2]["condition"]
+
+
+def test_nuget_push_sends_each_platform_before_the_parent(render, tmp_path_factory):
+    render('matrix.package = "nuget"\npublish.nuget.enabled = true')
+    machine = Machine(tmp_path_factory.mktemp("runner"))
+    machine.add("dotnet", "if 'list' in args: print('D off\\nE configured')")
+    for os in ("linux", "windows"):
+        for name in (f"nuget-{os}-x86_64-cu128/demo.{os}.1.nupkg", "nuget-parent/demo.1.nupkg"):
+            (machine.folder / f"dist/nuget--{os}/{name}").parent.mkdir(parents=True)
+            (machine.folder / f"dist/nuget--{os}/{name}").touch()
+    Path("push.sh").write_text(load(GITHUB)["jobs"]["publish-nuget"]["steps"][-1]["run"])
+    assert machine.run("push.sh", env={"NUGET_API_KEY": "key"}).returncode == 0
+    pushes = [call["args"] for call in machine.calls("dotnet")[1:]]
+    assert [Path(args[2]).name for args in pushes] == ["demo.linux.1.nupkg", "demo.windows.1.nupkg", "demo.1.nupkg"]
+    assert pushes[0][3:] == ["--source", "configured", "--api-key", "key"]
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_pull_requests_get_a_diff_and_build_only_when_asked(render, asked):
+    render(f"ci.build_pull_requests = {str(asked).lower()}")
+    jobs = load(GITHUB)["jobs"]
+    assert "GITHUB_STEP_SUMMARY" in jobs["check"]["steps"][2]["run"]
+    assert ("if" in jobs["wheel-linux-x86_64"], "condition" in load(AZURE)["stages"][1]) == (not asked, not asked)
+
+
+def test_a_matrix_past_256_rows_is_split(render):
+    render(
+        f'matrix.axes.n = {list(range(100))}\nwheel.python = [3.10, 3.11, 3.12]\noutput.only = ["github", "azure", "matrix"]'
+    )
+    rows = [job["strategy"]["matrix"]["include"] for job in load(GITHUB)["jobs"].values() if "strategy" in job]
+    assert [len(part) for part in rows] == [256, 44]
+    expected = {(row["target"], row["python"]) for row in json.loads(Path("out/matrix.json").read_text())["include"]}
+    assert {(row["target"], row["python"]) for part in rows for row in part} == expected
+    assert len(expected) == 300
+    keys = [key for job in load(AZURE)["stages"][1]["jobs"] for key in job["strategy"]["matrix"]]
+    assert len(keys) == 300
+    assert all(re.fullmatch(r"[a-z]\w{0,99}", key) for key in keys)
+
+
+def test_a_workflow_past_the_size_limit_is_an_error(render):
+    result = render(f'matrix.axes.n = {list(range(40))}\nci.github.steps.after_build = {{ run = "{"x" * 20_000}" }}\n'
+        + "".join(f"[[override]]\nwhen.n = {n}\nci.timeout_minutes = {n + 1}\n" for n in range(40)), status=1)  # fmt: skip
+    assert "error[ci-limit]" in result.out
+
+
+def test_abi3_builds_once_except_for_free_threading(render):
+    render('wheel = { abi3 = true, python = ["3.12", "3.10", "3.13t"] }')
+    assert [row["python"] for row in json.loads(Path("out/matrix.json").read_text())["include"]] == ["3.10", "3.13t"]
+
+
+def test_room_for_the_user(render):
+    render("""
+        matrix.platform = ["linux-x86_64", "windows-x86_64"]
+        [ci.github]
+        triggers = { schedule = [{ cron = "0 3 * * *" }] }
+        steps.before_setup = { name = "A", uses = "me/mine@v1", with = { python = 3.10 } }
+        steps.before_build = { name = "B", run = "echo ${{ matrix.target }}" }
+        steps.after_build = [{ name = "C", run = "one\\ntwo\\n" }]
+        [ci.azure]
+        triggers = { pr = "none" }
+        steps.after_verify = { script = "sign", displayName = "D" }
+        [[override]]
+        when = { os = "linux" }
+        ci = { runner = ["self-hosted", "gpu"], pool = "Big", container = "me/image:1", timeout_minutes = 900 }
+        """)
+    workflow = load(GITHUB)
+    job = workflow["jobs"]["wheel-linux-x86_64"]
+    assert workflow["on"] == {"schedule": [{"cron": "0 3 * * *"}]}
+    assert (job["runs-on"], job["container"], job["timeout-minutes"]) == (
+        ["self-hosted", "gpu"],
+        {"image": "me/image:1"},
+        900,
+    )
+    assert names(job["steps"])[2:9] == ["A", "actions/cache", "Set up the toolchain", "B", "Build", "C", "Verify"]
+    assert (job["steps"][2]["with"], job["steps"][5]["run"]) == ({"python": "3.10"}, "echo ${{ matrix.target }}")
+    assert workflow["jobs"]["wheel-windows-x86_64"]["runs-on"] == "windows-2022"
+    azure = load(AZURE)
+    linux, windows = azure["stages"][1]["jobs"]
+    assert (azure["pr"], linux["pool"], windows["pool"]) == ("none", {"name": "Big"}, {"vmImage": "windows-2022"})
+    assert names(linux["steps"])[-3:-1] == ["Verify", "D"]
+
+
+BUMPED = "actions/checkout@" + "f" * 40 + " # v9.0.0"
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_bumped_action_is_kept_and_is_no_drift(render, count):
+    render()
+    GITHUB.write_text(re.sub("actions/checkout@.*", BUMPED, GITHUB.read_text(), count=count))
+    render("", "--check")
+    render(base=BASE.replace("12.8.1", "12.9.1"))
+    assert GITHUB.read_text().count(BUMPED) == (count or 2)
+    assert "cu129" in GITHUB.read_text()
+
+
+def test_the_policy_s_own_change_of_a_ref_wins_over_a_bump(render):
+    render('ci.github.steps.before_setup = { uses = "me/mine@v1" }')
+    GITHUB.write_text(GITHUB.read_text().replace("me/mine@v1", "me/mine@v2"))
+    render('ci.github.steps.before_setup = { uses = "me/mine@v1" }', "--check")
+    render('ci.github.steps.before_setup = { uses = "me/mine@v3" }')
+    assert "me/mine@v3" in GITHUB.read_text()
+
+
+def test_another_action_in_place_of_ours_is_an_edit(render):
+    render()
+    GITHUB.write_text(GITHUB.read_text().replace("actions/checkout@", "stranger/checkout@"))
+    assert "edited by hand" in render("", "--check", status=1).out
+
+
+def test_ci_says_where_to_name_matrixgen(render):
+    assert "set ci.matrixgen" in render('ci.github.path = ".github/workflows/a.yml"').out
+    done = subprocess.run(["bash", "out/ci/matrixgen.sh", "check"], capture_output=True, text=True)
+    assert (done.returncode, "set ci.matrixgen" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("env", [{}, {"RUNNER_ENVIRONMENT": "self-hosted"}, {"AGENT_ISSELFHOSTED": "1"}])
+def test_only_hosted_machines_are_cleaned(render, tmp_path_factory, env):
+    render()
+    machine = Machine(tmp_path_factory.mktemp("runner"))
+    machine.add("find")
+    machine.add("sudo")
+    done = subprocess.run(["bash", "-x", "out/ci/free-disk.sh"], env=machine.env | env, capture_output=True, text=True)
+    assert done.stderr.splitlines()[-1] == "+ exit 0"
+
+
+def test_git_folds_generated_files_and_no_others(render):
+    render()
+    subprocess.run(["git", "init", "-q"], check=True)
+    files = ["out/wheel-linux-x86_64-cu128/build.sh", "out/matrix.json", "out/mine.txt"]
+    found = subprocess.run(["git", "check-attr", "linguist-generated", *files], capture_output=True, text=True).stdout
+    assert [line.split()[-1] for line in found.splitlines()] == ["true", "true", "unspecified"]

@@ -1,0 +1,252 @@
+"""setup.sh and setup.ps1, against a loopback server with manifests of NVIDIA's shape."""
+
+import hashlib
+import io
+import json
+import tarfile
+import threading
+import zipfile
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+NVCC = b"#!/bin/sh\necho 'Cuda compilation tools, release 12.8, V12.8.93'\n"
+CUDA = {
+    "cuda_nvcc": {"bin/nvcc": NVCC},
+    "cuda_cudart": {"lib/cudart": b"runtime", "include/cuda.h": b""},
+    "cuda_cccl": {"include/cub.h": b""},
+    "libcublas": {"lib/cublas": b""},
+    "cuda_gdb": {"bin/cuda-gdb": b""},
+    "visual_studio_integration": {"visual_studio_integration/MSBuildExtensions/a.props": b""},
+}
+
+
+def archive(top, files, windows):
+    data = io.BytesIO()
+    if windows:
+        with zipfile.ZipFile(data, "w") as packed:
+            for name, content in files.items():
+                packed.writestr(f"{top}/{name}", content)
+    else:
+        with tarfile.open(fileobj=data, mode="w:xz") as packed:
+            for name, content in files.items():
+                member = tarfile.TarInfo(f"{top}/{name}")
+                member.size, member.mode = len(content), 0o755
+                packed.addfile(member, io.BytesIO(content))
+    return data.getvalue()
+
+
+class Mirror(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        server.requests[self.path] += 1
+        fault = server.fault if "cudart" in self.path and server.requests[self.path] <= server.failures else None
+        body = server.files.get(self.path)
+        if body is None or fault == "404":
+            return self.send_error(404)
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return self.wfile.write({"cut": body[: len(body) // 2], "checksum": body[::-1]}.get(fault, body))
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def mirror():
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Mirror)
+    server.files, server.requests, server.fault, server.failures = {}, Counter(), None, 99
+
+    def entry(product, name, version, platform, files):
+        top, windows = f"{name}-{platform}-{version}-archive", platform.startswith("windows")
+        path = f"{name}/{platform}/{top}.{'zip' if windows else 'tar.xz'}"
+        server.files[f"/{product}/redist/{path}"] = data = archive(top, files, windows)
+        return {"relative_path": path, "sha256": hashlib.sha256(data).hexdigest(), "size": str(len(data))}
+
+    platforms = ("linux-x86_64", "windows-x86_64")
+    cuda = {name: {p: entry("cuda", name, "12.8.93", p, files) for p in platforms} for name, files in CUDA.items()}
+    cudnn = {
+        p: {v: entry("cudnn", "cudnn", f"9.10.2.21_{v}", p, {"lib/cudnn": v.encode()}) for v in ("cuda11", "cuda12")}
+        for p in platforms
+    }
+    server.files["/cuda/redist/redistrib_12.8.1.json"] = json.dumps({"release_label": "12.8.1", **cuda}).encode()
+    server.files["/cudnn/redist/redistrib_9.10.2.json"] = json.dumps({"cudnn": cudnn}).encode()
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    server.policy = f'toolchain.mirror = "{server.url}/"\npins.cudnn = "9.10.2.21"\n'
+    threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def host(shell):
+    """The shell, on a machine with compilers that are too new beside one that fits."""
+    machine = shell.machine
+    machine.real_python()
+    machine.add("g++", "print('15.1.0')")
+    machine.add("g++-14", "print('14')")
+    studios = {"2026": ["14.50.35717"], "2022": ["14.38.33130", "14.44.35207"]}
+    for studio, toolsets in studios.items():
+        for folder in ("Auxiliary/Build", *(f"Tools/MSVC/{toolset}" for toolset in toolsets)):
+            (machine.folder / studio / "VC" / folder).mkdir(parents=True)
+    machine.add("vswhere", f"print(*{[str(machine.folder / studio) for studio in studios]}, sep='\\n')")
+    machine.add(
+        "cmd", "print('** Developer Prompt'); print('INCLUDE=it\\'s;C:/sdk'); print('PATH=/msvc:' + os.environ['PATH'])"
+    )
+    machine.add("record", "write(args[0] + '/demo-1-py3-none-any.whl')")
+    return shell
+
+
+RECORD = 'wheel.repair = false\nbuild.steps = [["record", "{dist}"]]\n'
+
+
+def installed():
+    return sorted(path.name for path in Path(".toolchain").iterdir() if path.name not in (".gitignore", "downloads"))
+
+
+def test_redist_installs_only_what_is_needed_and_the_build_uses_it(host, mirror):
+    more = f'{mirror.policy}{RECORD}toolchain.components = ["cublas", "visual_studio_integration"]'
+    setup = host.script("setup", more)
+    done = host.machine.run(setup)
+    assert done.returncode == 0, done.text
+    (cuda,) = Path(".toolchain").absolute().glob("redist-*")
+    files = {path.relative_to(cuda).as_posix() for path in cuda.rglob("*") if path.is_file()}
+    extra = {"extras/visual_studio_integration/MSBuildExtensions/a.props"} if host.suffix == "ps1" else set()
+    assert files == {"bin/nvcc", "lib/cudart", "lib/cublas", "lib/cudnn", "include/cuda.h", "include/cub.h"} | extra
+    assert (cuda / "lib/cudnn").read_text() == "cuda12"
+
+    (cuda / "bin/nvcc").chmod(0o755)
+    host.machine.add("nvcc", "print('release 11.0, V11.0.1')")
+    done = host.machine.run(setup.with_stem("build"))
+    assert done.returncode == 0, done.text
+    env = host.machine.calls("record")[0]["env"]
+    assert env["CUDA_HOME"] == env["CUDNN_HOME"] == str(cuda)
+    if host.suffix == "sh":
+        assert env["CUDAHOSTCXX"] == str(host.machine.bin / "g++-14")
+        assert (cuda / "lib64/cudart").exists()
+    else:
+        (call,) = host.machine.calls("cmd")
+        assert call["args"] == ["/d", "/c", ".\\vcvarsall.bat x64 -vcvars_ver=14.44.35207 && set"]
+        assert call["cwd"].endswith("2022/VC/Auxiliary/Build")
+        assert (env["INCLUDE"], env["PATH"].split(":")[:2]) == ("it's;C:/sdk", ["/msvc", f"{cuda}/bin"])
+
+
+@pytest.mark.parametrize("fault", ["checksum", "404", "cut"])
+def test_a_failed_download_leaves_nothing_that_looks_installed(host, mirror, fault):
+    mirror.fault = fault
+    done = host.machine.run(host.script("setup", mirror.policy))
+    assert done.returncode != 0
+    assert "cannot get cuda_cudart" in done.text
+    assert fault == "cut" or fault in done.text
+    assert installed() == []
+    assert not list(Path(".toolchain/downloads").glob("*cudart*"))
+
+
+def test_retries_and_then_reuses_only_sound_downloads(host, mirror, tmp_path):
+    mirror.fault, mirror.failures = "cut", 2
+    setup = host.script("setup", mirror.policy)
+    assert host.machine.run(setup).returncode == 0
+    # As after a CI cache was restored, with one file spoiled.
+    next(Path(".toolchain").glob("redist-*")).rename(tmp_path / "gone")
+    next(Path(".toolchain/downloads").glob("cuda_cccl*")).write_text("spoiled")
+    mirror.requests.clear()
+    assert host.machine.run(setup).returncode == 0
+    assert [path.split("/")[3] for path in mirror.requests if not path.endswith(".json")] == ["cuda_cccl"]
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ('pins.cudnn = "9.10.2.99"', "has no cudnn 9.10.2.99 cuda12 for"),
+        ('toolchain.components = "libnothing"', "has no libnothing for"),
+        ('pins.cuda = "12.8.0"', "cannot get redistrib_12.8.0.json"),
+    ],
+)
+def test_names_what_the_mirror_lacks(host, mirror, more, message):
+    done = host.machine.run(host.script("setup", more), env={"MATRIXGEN_MIRROR": mirror.url})
+    assert done.returncode != 0
+    assert message in done.text
+    assert installed() == []
+
+
+SYSTEM = 'toolchain.source = "system"\n'
+
+
+@pytest.mark.parametrize(("minor", "message"), [(10, "ready to build"), (12, "is cuDNN 9.12.2, but the policy pins")])
+def test_system_checks_cudnn(host, minor, message):
+    header = host.machine.folder / "include/cudnn_version.h"
+    header.parent.mkdir()
+    header.write_text(f"#define CUDNN_MAJOR 9\n#define CUDNN_MINOR {minor}\n#define CUDNN_PATCHLEVEL 2\n")
+    done = host.machine.run(host.script("setup", f'{SYSTEM}pins.cudnn = "9.10.2.21"'))
+    assert (done.returncode == 0, message in done.text) == (minor == 10, True), done.text
+
+
+def test_stops_without_a_compiler_that_fits(host):
+    done = host.machine.run(host.script("setup", f'{SYSTEM}toolchain.gcc = 7\ntoolchain.msvc = "14.29"'))
+    assert done.returncode != 0
+    assert "found no GCC 7 " in done.text or "found no MSVC 14.29 " in done.text
+
+
+def test_installs_a_gcc_toolset_in_manylinux(bash):
+    machine = bash.machine
+    machine.add("g++-7", "print(7)", folder=machine.folder)
+    machine.add("yum", f"os.rename({str(machine.folder / 'g++-7')!r}, {str(machine.bin / 'g++-7')!r})")
+    machine.add("sudo", "os.execvp(args[1], args[1:])")
+    done = machine.run(bash.script("setup", f"{SYSTEM}toolchain.gcc = 7"), env={"AUDITWHEEL_PLAT": "manylinux_2_28"})
+    assert done.returncode == 0, done.text
+    assert machine.calls("yum")[0]["args"] == ["install", "--assumeyes", "gcc-toolset-7-gcc-c++"]
+
+
+CONDA = 'toolchain.source = "conda"\npins.cudnn = "9.10.2.21"\ntoolchain.components = "cublas"\n'
+
+
+def test_conda_installs_exact_components_and_no_metapackage(host):
+    host.machine.add("micromamba", "write(after('--prefix') + '/bin/x86_64-conda-linux-gnu-g++')")
+    done = host.machine.run(host.script("setup", CONDA))
+    assert done.returncode == 0, done.text
+    args = host.machine.calls("micromamba")[0]["args"]
+    compilers = ["gxx_linux-64>=6,<15", "sysroot_linux-64<=2.28"] if host.suffix == "sh" else []
+    assert args[args.index("conda-forge") + 1 :] == [
+        *("cuda-version=12.8", "cuda-nvcc=12.8.93", "cuda-cudart-dev=12.8.90", "cuda-cccl", "libcublas-dev"),
+        *("cudnn=9.10.2.21", *compilers),
+    ]
+
+
+def test_a_failed_conda_install_is_removed(host):
+    host.machine.add("micromamba", "write(after('--prefix') + '/bin/nvcc'); sys.exit(1)")
+    done = host.machine.run(host.script("setup", CONDA))
+    assert "conda could not install" in done.text
+    assert installed() == []
+
+
+def test_a_bare_runner_gets_a_checked_micromamba(bash, mirror):
+    program = b'#!/bin/sh\nmkdir -p "$5"\n'
+    mirror.files |= {"/mm": program, "/mm.sha256": hashlib.sha256(program).hexdigest().encode() + b"\n"}
+    done = bash.machine.run(bash.script("setup", CONDA), env={"MATRIXGEN_MICROMAMBA": f"{mirror.url}/mm"})
+    assert done.returncode == 0, done.text
+    assert Path(".toolchain/micromamba").read_bytes() == program
+
+
+VENV = """
+if args[:2] == ["-m", "venv"]:
+    for name in ("bin/python", "Scripts/python.exe"):
+        write(f"{args[-1]}/{name}", pathlib.Path(sys.argv[0]).read_bytes())
+        os.chmod(f"{args[-1]}/{name}", 0o755)
+elif "-c" in args:
+    print(os.environ["TORCH_CUDA"])
+"""
+
+
+@pytest.mark.parametrize(("found", "fits"), [("12.8", True), ("13.0", False), ("None", False)])
+def test_an_extension_gets_the_torch_of_its_cuda(host, found, fits):
+    for name in ("python", "python3"):
+        host.machine.add(name, VENV)
+    setup = host.script("setup", f'{SYSTEM}gpus.dialect = "torch"\npins.torch = "2.11"')
+    done = host.machine.run(setup, env={"TORCH_CUDA": found})
+    assert (done.returncode == 0, f"built for CUDA {found}, not 12.8" in done.text) == (fits, not fits), done.text
+    calls = [call["args"] for call in host.machine.calls("python") + host.machine.calls("python3")]
+    assert ["--torch-backend", "cu128", "torch==2.11.*"] in [args[-3:] for args in calls]
