@@ -160,7 +160,8 @@ def test_pull_requests_get_a_diff_and_build_only_when_asked(render, asked):
 
 def test_a_matrix_past_256_rows_is_split(render):
     render(
-        f'matrix.axes.n = {list(range(100))}\nwheel.python = [3.10, 3.11, 3.12]\noutput.only = ["github", "azure", "matrix"]'
+        f"matrix.axes.n = {list(range(100))}\nwheel.python = [3.10, 3.11, 3.12]\n"
+        'output.only = ["github", "azure", "matrix"]'
     )
     rows = [job["strategy"]["matrix"]["include"] for job in load(GITHUB)["jobs"].values() if "strategy" in job]
     assert [len(part) for part in rows] == [256, 44]
@@ -173,8 +174,9 @@ def test_a_matrix_past_256_rows_is_split(render):
 
 
 def test_a_workflow_past_the_size_limit_is_an_error(render):
-    result = render(f'matrix.axes.n = {list(range(40))}\nci.github.steps.after_build = {{ run = "{"x" * 20_000}" }}\n'
-        + "".join(f"[[override]]\nwhen.n = {n}\nci.timeout_minutes = {n + 1}\n" for n in range(40)), status=1)  # fmt: skip
+    step = f'ci.github.steps.after_build = {{ run = "{"x" * 20_000}" }}\n'
+    own_jobs = "".join(f"[[override]]\nwhen.n = {n}\nci.timeout_minutes = {n + 1}\n" for n in range(40))
+    result = render(f"matrix.axes.n = {list(range(40))}\n{step}{own_jobs}", status=1)
     assert "error[ci-limit]" in result.out
 
 

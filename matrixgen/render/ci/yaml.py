@@ -2,15 +2,16 @@
 
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml import YAML, events
+from ruamel.yaml.tag import Tag
 
-# YAML 1.1, which many tools still read, takes these for booleans, numbers or keys.
-_AMBIGUOUS = re.compile(r"(?i:y|n|yes|no|on|off)|<<|=|.*\?.*|:.*|[-+]?[0-9][0-9_:]*(\.[0-9_]*)?")
+# Text that YAML 1.1 or 1.2 could take for a boolean, a null, a number, a date or a key.
+_AMBIGUOUS = re.compile(r"(?i:y|n|yes|no|on|off|true|false|null|[-+]?\.(inf|nan))|~|<<|=|(:|[-+]?\.?[\d_]|.*\?).*|")
 _NEEDS_ESCAPES = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff]|^\\s|\n\n$")
+_NO_TAG = Tag(suffix="tag:yaml.org,2002:str")  # Never written, since every scalar is implicit.
 
 
 class Row(dict[str, Any]):
@@ -21,35 +22,35 @@ class Bare(str):
     """Text that is written without quotes, as GitHub's `on`."""
 
 
-class _Representer(SafeRepresenter):
-    def ignore_aliases(self, data: Any) -> bool:  # noqa: ARG002
-        return True
-
-    def text(self, text: str) -> Any:
-        quoted = _NEEDS_ESCAPES.search(text) or (_AMBIGUOUS.fullmatch(text) and not isinstance(text, Bare))
-        return self.represent_scalar(
-            "tag:yaml.org,2002:str", str(text), '"' if quoted else "|" if "\n" in text else None
-        )
-
-    def row(self, row: Row) -> Any:
-        return self.represent_mapping("tag:yaml.org,2002:map", row, flow_style=True)
-
-
-_Representer.add_representer(str, _Representer.text)
-_Representer.add_representer(Bare, _Representer.text)
-_Representer.add_representer(Row, _Representer.row)
+def _events(data: Any) -> Iterator[events.Event]:
+    """Straight to the emitter: resolving a tag for each value would take twice as long as writing it."""
+    if isinstance(data, dict):
+        yield events.MappingStartEvent(None, None, True, flow_style=isinstance(data, Row))
+        for pair in data.items():
+            for item in pair:
+                yield from _events(item)
+        yield events.MappingEndEvent()
+    elif isinstance(data, list):
+        yield events.SequenceStartEvent(None, None, True, flow_style=False)
+        for item in data:
+            yield from _events(item)
+        yield events.SequenceEndEvent()
+    elif isinstance(data, str):
+        quoted = _NEEDS_ESCAPES.search(data) or (_AMBIGUOUS.fullmatch(data) and not isinstance(data, Bare))
+        style = '"' if quoted else "|" if "\n" in data else None
+        yield events.ScalarEvent(None, _NO_TAG, (True, True, True), data, style=style)
+    else:
+        yield events.ScalarEvent(None, _NO_TAG, (True, True, True), str(data).lower())
 
 
 def dump(data: Mapping[str, Any], *comments: str) -> str:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Representer = _Representer
-    yaml.default_flow_style = False
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 1_000_000
-    yaml.indent(mapping=2, sequence=4, offset=2)
     stream = io.StringIO()
     stream.writelines(f"# {comment}\n" for comment in comments)
-    yaml.dump(data, stream)
+    yaml = YAML(typ="base", pure=True)
+    yaml.width = 1_000_000
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    start = events.StreamStartEvent(), events.DocumentStartEvent()
+    yaml.emit([*start, *_events(data), events.DocumentEndEvent(), events.StreamEndEvent()], stream)
     return stream.getvalue()
 
 

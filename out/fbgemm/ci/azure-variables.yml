@@ -14,52 +14,52 @@ parameters:
       - wheel-linux-x86_64-cu130-channelpytorch
 variables:
   ${{ if eq(parameters.target, 'wheel-linux-x86_64-cu126-channelpypi') }}:
-    CUDA_VERSION: 12.6.3
-    CUDNN_VERSION: 9.5.1.17
-    TORCH_CUDA_ARCH_LIST: 8.0;9.0a
+    CUDA_VERSION: "12.6.3"
+    CUDNN_VERSION: "9.5.1.17"
+    TORCH_CUDA_ARCH_LIST: "8.0;9.0a"
     CMAKE_ARGS: -DTORCH_CUDA_ARCH_LIST=8.0;9.0a
     CMAKE_DEFINES: TORCH_CUDA_ARCH_LIST=8.0;9.0a
     BUDGET_BYTES: "600000000"
   ${{ if eq(parameters.target, 'wheel-linux-x86_64-cu126-channelpytorch') }}:
-    CUDA_VERSION: 12.6.3
-    CUDNN_VERSION: 9.5.1.17
-    TORCH_CUDA_ARCH_LIST: 8.0;9.0a
+    CUDA_VERSION: "12.6.3"
+    CUDNN_VERSION: "9.5.1.17"
+    TORCH_CUDA_ARCH_LIST: "8.0;9.0a"
     CMAKE_ARGS: -DTORCH_CUDA_ARCH_LIST=8.0;9.0a
     CMAKE_DEFINES: TORCH_CUDA_ARCH_LIST=8.0;9.0a
   ${{ if eq(parameters.target, 'wheel-linux-x86_64-cu128-channelpypi') }}:
-    CUDA_VERSION: 12.8.1
-    CUDNN_VERSION: 9.10.2.21
-    TORCH_CUDA_ARCH_LIST: 8.0;9.0a;10.0a
+    CUDA_VERSION: "12.8.1"
+    CUDNN_VERSION: "9.10.2.21"
+    TORCH_CUDA_ARCH_LIST: "8.0;9.0a;10.0a"
     CMAKE_ARGS: -DTORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0a
     CMAKE_DEFINES: TORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0a
     BUDGET_BYTES: "600000000"
   ${{ if eq(parameters.target, 'wheel-linux-x86_64-cu128-channelpytorch') }}:
-    CUDA_VERSION: 12.8.1
-    CUDNN_VERSION: 9.10.2.21
-    TORCH_CUDA_ARCH_LIST: 8.0;9.0a;10.0a;12.0a
+    CUDA_VERSION: "12.8.1"
+    CUDNN_VERSION: "9.10.2.21"
+    TORCH_CUDA_ARCH_LIST: "8.0;9.0a;10.0a;12.0a"
     CMAKE_ARGS: -DTORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0a;12.0a
     CMAKE_DEFINES: TORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0a;12.0a
   ${{ if eq(parameters.target, 'wheel-linux-x86_64-cu129-channelpypi') }}:
-    CUDA_VERSION: 12.9.1
-    CUDNN_VERSION: 9.10.2.21
-    TORCH_CUDA_ARCH_LIST: 8.0;9.0a;10.0a
+    CUDA_VERSION: "12.9.1"
+    CUDNN_VERSION: "9.10.2.21"
+    TORCH_CUDA_ARCH_LIST: "8.0;9.0a;10.0a"
     CMAKE_ARGS: -DTORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0a
     CMAKE_DEFINES: TORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0a
     BUDGET_BYTES: "600000000"
   ${{ if eq(parameters.target, 'wheel-linux-x86_64-cu129-channelpytorch') }}:
-    CUDA_VERSION: 12.9.1
-    CUDNN_VERSION: 9.10.2.21
-    TORCH_CUDA_ARCH_LIST: 8.0;9.0a;10.0a;12.0a
+    CUDA_VERSION: "12.9.1"
+    CUDNN_VERSION: "9.10.2.21"
+    TORCH_CUDA_ARCH_LIST: "8.0;9.0a;10.0a;12.0a"
     CMAKE_ARGS: -DTORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0a;12.0a
     CMAKE_DEFINES: TORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0a;12.0a
   ${{ if eq(parameters.target, 'wheel-linux-x86_64-cu130-channelpypi') }}:
-    CUDA_VERSION: 13.0.2
-    TORCH_CUDA_ARCH_LIST: 8.0;9.0a;10.0f
+    CUDA_VERSION: "13.0.2"
+    TORCH_CUDA_ARCH_LIST: "8.0;9.0a;10.0f"
     CMAKE_ARGS: -DTORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0f
     CMAKE_DEFINES: TORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0f
     BUDGET_BYTES: "600000000"
   ${{ if eq(parameters.target, 'wheel-linux-x86_64-cu130-channelpytorch') }}:
-    CUDA_VERSION: 13.0.2
-    TORCH_CUDA_ARCH_LIST: 8.0;9.0a;10.0f;12.0a
+    CUDA_VERSION: "13.0.2"
+    TORCH_CUDA_ARCH_LIST: "8.0;9.0a;10.0f;12.0a"
     CMAKE_ARGS: -DTORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0f;12.0a
     CMAKE_DEFINES: TORCH_CUDA_ARCH_LIST=8.0;9.0a;10.0f;12.0a

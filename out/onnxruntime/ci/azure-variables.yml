@@ -10,38 +10,38 @@ parameters:
       - nuget-windows-x86_64-cu128
 variables:
   ${{ if eq(parameters.target, 'wheel-linux-x86_64-cu128') }}:
-    CUDA_VERSION: 12.8.1
-    CUDNN_VERSION: 9.10.2.21
-    CMAKE_CUDA_ARCHITECTURES: 60-real;70-real;75-real;80-real;86-real;90a-real;90-virtual
-    CUDAARCHS: 60-real;70-real;75-real;80-real;86-real;90a-real;90-virtual
-    TORCH_CUDA_ARCH_LIST: 6.0;7.0;7.5;8.0;8.6;9.0a;9.0+PTX
+    CUDA_VERSION: "12.8.1"
+    CUDNN_VERSION: "9.10.2.21"
+    CMAKE_CUDA_ARCHITECTURES: "60-real;70-real;75-real;80-real;86-real;90a-real;90-virtual"
+    CUDAARCHS: "60-real;70-real;75-real;80-real;86-real;90a-real;90-virtual"
+    TORCH_CUDA_ARCH_LIST: "6.0;7.0;7.5;8.0;8.6;9.0a;9.0+PTX"
     CMAKE_ARGS: -DCMAKE_CUDA_ARCHITECTURES=60-real;70-real;75-real;80-real;86-real;90a-real;90-virtual -Donnxruntime_USE_FPA_INTB_GEMM=OFF
     CMAKE_DEFINES: CMAKE_CUDA_ARCHITECTURES=60-real;70-real;75-real;80-real;86-real;90a-real;90-virtual onnxruntime_USE_FPA_INTB_GEMM=OFF
     BUDGET_BYTES: "314572800"
   ${{ if eq(parameters.target, 'wheel-windows-x86_64-cu128') }}:
-    CUDA_VERSION: 12.8.1
-    CUDNN_VERSION: 9.10.2.21
-    CMAKE_CUDA_ARCHITECTURES: 52-real;61-real;75-real;86-real;89-real;90-virtual
-    CUDAARCHS: 52-real;61-real;75-real;86-real;89-real;90-virtual
-    TORCH_CUDA_ARCH_LIST: 5.2;6.1;7.5;8.6;8.9;9.0+PTX
+    CUDA_VERSION: "12.8.1"
+    CUDNN_VERSION: "9.10.2.21"
+    CMAKE_CUDA_ARCHITECTURES: "52-real;61-real;75-real;86-real;89-real;90-virtual"
+    CUDAARCHS: "52-real;61-real;75-real;86-real;89-real;90-virtual"
+    TORCH_CUDA_ARCH_LIST: "5.2;6.1;7.5;8.6;8.9;9.0+PTX"
     CMAKE_ARGS: -DCMAKE_CUDA_ARCHITECTURES=52-real;61-real;75-real;86-real;89-real;90-virtual -Donnxruntime_USE_FPA_INTB_GEMM=OFF
     CMAKE_DEFINES: CMAKE_CUDA_ARCHITECTURES=52-real;61-real;75-real;86-real;89-real;90-virtual onnxruntime_USE_FPA_INTB_GEMM=OFF
     BUDGET_BYTES: "314572800"
   ${{ if eq(parameters.target, 'nuget-linux-x86_64-cu128') }}:
-    CUDA_VERSION: 12.8.1
-    CUDNN_VERSION: 9.10.2.21
-    CMAKE_CUDA_ARCHITECTURES: 60-real;70-real;75-real;80-real;90a-real;90-virtual
-    CUDAARCHS: 60-real;70-real;75-real;80-real;90a-real;90-virtual
-    TORCH_CUDA_ARCH_LIST: 6.0;7.0;7.5;8.0;9.0a;9.0+PTX
+    CUDA_VERSION: "12.8.1"
+    CUDNN_VERSION: "9.10.2.21"
+    CMAKE_CUDA_ARCHITECTURES: "60-real;70-real;75-real;80-real;90a-real;90-virtual"
+    CUDAARCHS: "60-real;70-real;75-real;80-real;90a-real;90-virtual"
+    TORCH_CUDA_ARCH_LIST: "6.0;7.0;7.5;8.0;9.0a;9.0+PTX"
     CMAKE_ARGS: -DCMAKE_CUDA_ARCHITECTURES=60-real;70-real;75-real;80-real;90a-real;90-virtual -Donnxruntime_USE_FPA_INTB_GEMM=OFF
     CMAKE_DEFINES: CMAKE_CUDA_ARCHITECTURES=60-real;70-real;75-real;80-real;90a-real;90-virtual onnxruntime_USE_FPA_INTB_GEMM=OFF
     BUDGET_BYTES: "262144000"
   ${{ if eq(parameters.target, 'nuget-windows-x86_64-cu128') }}:
-    CUDA_VERSION: 12.8.1
-    CUDNN_VERSION: 9.10.2.21
-    CMAKE_CUDA_ARCHITECTURES: 75-real;86-real;89-real;90-virtual
-    CUDAARCHS: 75-real;86-real;89-real;90-virtual
-    TORCH_CUDA_ARCH_LIST: 7.5;8.6;8.9;9.0+PTX
+    CUDA_VERSION: "12.8.1"
+    CUDNN_VERSION: "9.10.2.21"
+    CMAKE_CUDA_ARCHITECTURES: "75-real;86-real;89-real;90-virtual"
+    CUDAARCHS: "75-real;86-real;89-real;90-virtual"
+    TORCH_CUDA_ARCH_LIST: "7.5;8.6;8.9;9.0+PTX"
     CMAKE_ARGS: -DCMAKE_CUDA_ARCHITECTURES=75-real;86-real;89-real;90-virtual -Donnxruntime_USE_FPA_INTB_GEMM=OFF
     CMAKE_DEFINES: CMAKE_CUDA_ARCHITECTURES=75-real;86-real;89-real;90-virtual onnxruntime_USE_FPA_INTB_GEMM=OFF
     BUDGET_BYTES: "262144000"

@@ -112,7 +112,7 @@ stages:
             target: host
           - task: UseDotNet@2
             inputs:
-              version: 10.0.x
+              version: "10.0.x"
           - task: Cache@2
             inputs:
               key: '"$(mg_toolkit)"'
@@ -141,7 +141,7 @@ stages:
               versionSpec: $(mg_python)
           - task: UseDotNet@2
             inputs:
-              version: 10.0.x
+              version: "10.0.x"
           - task: Cache@2
             inputs:
               key: '"$(mg_toolkit)"'

@@ -44,23 +44,23 @@ stages:
             wheel_linux_x86_64_cu126_py3_11: {mg_target: wheel-linux-x86_64-cu126, mg_python: "3.11", mg_toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
             wheel_linux_x86_64_cu126_py3_12: {mg_target: wheel-linux-x86_64-cu126, mg_python: "3.12", mg_toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
             wheel_linux_x86_64_cu126_py3_13: {mg_target: wheel-linux-x86_64-cu126, mg_python: "3.13", mg_toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
-            wheel_linux_x86_64_cu126_py3_13t: {mg_target: wheel-linux-x86_64-cu126, mg_python: 3.13t, mg_toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
+            wheel_linux_x86_64_cu126_py3_13t: {mg_target: wheel-linux-x86_64-cu126, mg_python: "3.13t", mg_toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
             wheel_linux_x86_64_cu126_py3_14: {mg_target: wheel-linux-x86_64-cu126, mg_python: "3.14", mg_toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
-            wheel_linux_x86_64_cu126_py3_14t: {mg_target: wheel-linux-x86_64-cu126, mg_python: 3.14t, mg_toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
+            wheel_linux_x86_64_cu126_py3_14t: {mg_target: wheel-linux-x86_64-cu126, mg_python: "3.14t", mg_toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
             wheel_linux_x86_64_cu128_py3_10: {mg_target: wheel-linux-x86_64-cu128, mg_python: "3.10", mg_toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
             wheel_linux_x86_64_cu128_py3_11: {mg_target: wheel-linux-x86_64-cu128, mg_python: "3.11", mg_toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
             wheel_linux_x86_64_cu128_py3_12: {mg_target: wheel-linux-x86_64-cu128, mg_python: "3.12", mg_toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
             wheel_linux_x86_64_cu128_py3_13: {mg_target: wheel-linux-x86_64-cu128, mg_python: "3.13", mg_toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
-            wheel_linux_x86_64_cu128_py3_13t: {mg_target: wheel-linux-x86_64-cu128, mg_python: 3.13t, mg_toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
+            wheel_linux_x86_64_cu128_py3_13t: {mg_target: wheel-linux-x86_64-cu128, mg_python: "3.13t", mg_toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
             wheel_linux_x86_64_cu128_py3_14: {mg_target: wheel-linux-x86_64-cu128, mg_python: "3.14", mg_toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
-            wheel_linux_x86_64_cu128_py3_14t: {mg_target: wheel-linux-x86_64-cu128, mg_python: 3.14t, mg_toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
+            wheel_linux_x86_64_cu128_py3_14t: {mg_target: wheel-linux-x86_64-cu128, mg_python: "3.14t", mg_toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
             wheel_linux_x86_64_cu130_py3_10: {mg_target: wheel-linux-x86_64-cu130, mg_python: "3.10", mg_toolkit: redist-linux-x86_64-13.0.2-42c4e883}
             wheel_linux_x86_64_cu130_py3_11: {mg_target: wheel-linux-x86_64-cu130, mg_python: "3.11", mg_toolkit: redist-linux-x86_64-13.0.2-42c4e883}
             wheel_linux_x86_64_cu130_py3_12: {mg_target: wheel-linux-x86_64-cu130, mg_python: "3.12", mg_toolkit: redist-linux-x86_64-13.0.2-42c4e883}
             wheel_linux_x86_64_cu130_py3_13: {mg_target: wheel-linux-x86_64-cu130, mg_python: "3.13", mg_toolkit: redist-linux-x86_64-13.0.2-42c4e883}
-            wheel_linux_x86_64_cu130_py3_13t: {mg_target: wheel-linux-x86_64-cu130, mg_python: 3.13t, mg_toolkit: redist-linux-x86_64-13.0.2-42c4e883}
+            wheel_linux_x86_64_cu130_py3_13t: {mg_target: wheel-linux-x86_64-cu130, mg_python: "3.13t", mg_toolkit: redist-linux-x86_64-13.0.2-42c4e883}
             wheel_linux_x86_64_cu130_py3_14: {mg_target: wheel-linux-x86_64-cu130, mg_python: "3.14", mg_toolkit: redist-linux-x86_64-13.0.2-42c4e883}
-            wheel_linux_x86_64_cu130_py3_14t: {mg_target: wheel-linux-x86_64-cu130, mg_python: 3.14t, mg_toolkit: redist-linux-x86_64-13.0.2-42c4e883}
+            wheel_linux_x86_64_cu130_py3_14t: {mg_target: wheel-linux-x86_64-cu130, mg_python: "3.14t", mg_toolkit: redist-linux-x86_64-13.0.2-42c4e883}
         steps:
           - checkout: self
             submodules: recursive
@@ -96,9 +96,9 @@ stages:
             wheel_linux_aarch64_cu130_py3_11: {mg_target: wheel-linux-aarch64-cu130, mg_python: "3.11", mg_toolkit: redist-linux-aarch64-13.0.2-42c4e883}
             wheel_linux_aarch64_cu130_py3_12: {mg_target: wheel-linux-aarch64-cu130, mg_python: "3.12", mg_toolkit: redist-linux-aarch64-13.0.2-42c4e883}
             wheel_linux_aarch64_cu130_py3_13: {mg_target: wheel-linux-aarch64-cu130, mg_python: "3.13", mg_toolkit: redist-linux-aarch64-13.0.2-42c4e883}
-            wheel_linux_aarch64_cu130_py3_13t: {mg_target: wheel-linux-aarch64-cu130, mg_python: 3.13t, mg_toolkit: redist-linux-aarch64-13.0.2-42c4e883}
+            wheel_linux_aarch64_cu130_py3_13t: {mg_target: wheel-linux-aarch64-cu130, mg_python: "3.13t", mg_toolkit: redist-linux-aarch64-13.0.2-42c4e883}
             wheel_linux_aarch64_cu130_py3_14: {mg_target: wheel-linux-aarch64-cu130, mg_python: "3.14", mg_toolkit: redist-linux-aarch64-13.0.2-42c4e883}
-            wheel_linux_aarch64_cu130_py3_14t: {mg_target: wheel-linux-aarch64-cu130, mg_python: 3.14t, mg_toolkit: redist-linux-aarch64-13.0.2-42c4e883}
+            wheel_linux_aarch64_cu130_py3_14t: {mg_target: wheel-linux-aarch64-cu130, mg_python: "3.14t", mg_toolkit: redist-linux-aarch64-13.0.2-42c4e883}
         steps:
           - checkout: self
             submodules: recursive
@@ -128,23 +128,23 @@ stages:
             wheel_windows_x86_64_cu126_py3_11: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.11", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
             wheel_windows_x86_64_cu126_py3_12: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
             wheel_windows_x86_64_cu126_py3_13: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
-            wheel_windows_x86_64_cu126_py3_13t: {mg_target: wheel-windows-x86_64-cu126, mg_python: 3.13t, mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
+            wheel_windows_x86_64_cu126_py3_13t: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.13t", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
             wheel_windows_x86_64_cu126_py3_14: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.14", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
-            wheel_windows_x86_64_cu126_py3_14t: {mg_target: wheel-windows-x86_64-cu126, mg_python: 3.14t, mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
+            wheel_windows_x86_64_cu126_py3_14t: {mg_target: wheel-windows-x86_64-cu126, mg_python: "3.14t", mg_toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
             wheel_windows_x86_64_cu128_py3_10: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.10", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
             wheel_windows_x86_64_cu128_py3_11: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.11", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
             wheel_windows_x86_64_cu128_py3_12: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
             wheel_windows_x86_64_cu128_py3_13: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
-            wheel_windows_x86_64_cu128_py3_13t: {mg_target: wheel-windows-x86_64-cu128, mg_python: 3.13t, mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
+            wheel_windows_x86_64_cu128_py3_13t: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.13t", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
             wheel_windows_x86_64_cu128_py3_14: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.14", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
-            wheel_windows_x86_64_cu128_py3_14t: {mg_target: wheel-windows-x86_64-cu128, mg_python: 3.14t, mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
+            wheel_windows_x86_64_cu128_py3_14t: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.14t", mg_toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
             wheel_windows_x86_64_cu130_py3_10: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.10", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
             wheel_windows_x86_64_cu130_py3_11: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.11", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
             wheel_windows_x86_64_cu130_py3_12: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
             wheel_windows_x86_64_cu130_py3_13: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
-            wheel_windows_x86_64_cu130_py3_13t: {mg_target: wheel-windows-x86_64-cu130, mg_python: 3.13t, mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
+            wheel_windows_x86_64_cu130_py3_13t: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.13t", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
             wheel_windows_x86_64_cu130_py3_14: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.14", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
-            wheel_windows_x86_64_cu130_py3_14t: {mg_target: wheel-windows-x86_64-cu130, mg_python: 3.14t, mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
+            wheel_windows_x86_64_cu130_py3_14t: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.14t", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
         steps:
           - checkout: self
             submodules: recursive

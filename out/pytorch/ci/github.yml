@@ -56,23 +56,23 @@ jobs:
           - {target: wheel-linux-x86_64-cu126, python: "3.11", toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
           - {target: wheel-linux-x86_64-cu126, python: "3.12", toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
           - {target: wheel-linux-x86_64-cu126, python: "3.13", toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
-          - {target: wheel-linux-x86_64-cu126, python: 3.13t, toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
+          - {target: wheel-linux-x86_64-cu126, python: "3.13t", toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
           - {target: wheel-linux-x86_64-cu126, python: "3.14", toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
-          - {target: wheel-linux-x86_64-cu126, python: 3.14t, toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
+          - {target: wheel-linux-x86_64-cu126, python: "3.14t", toolkit: redist-linux-x86_64-12.6.3-eeb0cf35}
           - {target: wheel-linux-x86_64-cu128, python: "3.10", toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
           - {target: wheel-linux-x86_64-cu128, python: "3.11", toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
           - {target: wheel-linux-x86_64-cu128, python: "3.12", toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
           - {target: wheel-linux-x86_64-cu128, python: "3.13", toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
-          - {target: wheel-linux-x86_64-cu128, python: 3.13t, toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
+          - {target: wheel-linux-x86_64-cu128, python: "3.13t", toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
           - {target: wheel-linux-x86_64-cu128, python: "3.14", toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
-          - {target: wheel-linux-x86_64-cu128, python: 3.14t, toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
+          - {target: wheel-linux-x86_64-cu128, python: "3.14t", toolkit: redist-linux-x86_64-12.8.1-eeb0cf35}
           - {target: wheel-linux-x86_64-cu130, python: "3.10", toolkit: redist-linux-x86_64-13.0.2-42c4e883}
           - {target: wheel-linux-x86_64-cu130, python: "3.11", toolkit: redist-linux-x86_64-13.0.2-42c4e883}
           - {target: wheel-linux-x86_64-cu130, python: "3.12", toolkit: redist-linux-x86_64-13.0.2-42c4e883}
           - {target: wheel-linux-x86_64-cu130, python: "3.13", toolkit: redist-linux-x86_64-13.0.2-42c4e883}
-          - {target: wheel-linux-x86_64-cu130, python: 3.13t, toolkit: redist-linux-x86_64-13.0.2-42c4e883}
+          - {target: wheel-linux-x86_64-cu130, python: "3.13t", toolkit: redist-linux-x86_64-13.0.2-42c4e883}
           - {target: wheel-linux-x86_64-cu130, python: "3.14", toolkit: redist-linux-x86_64-13.0.2-42c4e883}
-          - {target: wheel-linux-x86_64-cu130, python: 3.14t, toolkit: redist-linux-x86_64-13.0.2-42c4e883}
+          - {target: wheel-linux-x86_64-cu130, python: "3.14t", toolkit: redist-linux-x86_64-13.0.2-42c4e883}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -122,9 +122,9 @@ jobs:
           - {target: wheel-linux-aarch64-cu130, python: "3.11", toolkit: redist-linux-aarch64-13.0.2-42c4e883}
           - {target: wheel-linux-aarch64-cu130, python: "3.12", toolkit: redist-linux-aarch64-13.0.2-42c4e883}
           - {target: wheel-linux-aarch64-cu130, python: "3.13", toolkit: redist-linux-aarch64-13.0.2-42c4e883}
-          - {target: wheel-linux-aarch64-cu130, python: 3.13t, toolkit: redist-linux-aarch64-13.0.2-42c4e883}
+          - {target: wheel-linux-aarch64-cu130, python: "3.13t", toolkit: redist-linux-aarch64-13.0.2-42c4e883}
           - {target: wheel-linux-aarch64-cu130, python: "3.14", toolkit: redist-linux-aarch64-13.0.2-42c4e883}
-          - {target: wheel-linux-aarch64-cu130, python: 3.14t, toolkit: redist-linux-aarch64-13.0.2-42c4e883}
+          - {target: wheel-linux-aarch64-cu130, python: "3.14t", toolkit: redist-linux-aarch64-13.0.2-42c4e883}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -169,23 +169,23 @@ jobs:
           - {target: wheel-windows-x86_64-cu126, python: "3.11", toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
           - {target: wheel-windows-x86_64-cu126, python: "3.12", toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
           - {target: wheel-windows-x86_64-cu126, python: "3.13", toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
-          - {target: wheel-windows-x86_64-cu126, python: 3.13t, toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
+          - {target: wheel-windows-x86_64-cu126, python: "3.13t", toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
           - {target: wheel-windows-x86_64-cu126, python: "3.14", toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
-          - {target: wheel-windows-x86_64-cu126, python: 3.14t, toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
+          - {target: wheel-windows-x86_64-cu126, python: "3.14t", toolkit: redist-windows-x86_64-12.6.3-eeb0cf35}
           - {target: wheel-windows-x86_64-cu128, python: "3.10", toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
           - {target: wheel-windows-x86_64-cu128, python: "3.11", toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
           - {target: wheel-windows-x86_64-cu128, python: "3.12", toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
           - {target: wheel-windows-x86_64-cu128, python: "3.13", toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
-          - {target: wheel-windows-x86_64-cu128, python: 3.13t, toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
+          - {target: wheel-windows-x86_64-cu128, python: "3.13t", toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
           - {target: wheel-windows-x86_64-cu128, python: "3.14", toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
-          - {target: wheel-windows-x86_64-cu128, python: 3.14t, toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
+          - {target: wheel-windows-x86_64-cu128, python: "3.14t", toolkit: redist-windows-x86_64-12.8.1-eeb0cf35}
           - {target: wheel-windows-x86_64-cu130, python: "3.10", toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
           - {target: wheel-windows-x86_64-cu130, python: "3.11", toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
           - {target: wheel-windows-x86_64-cu130, python: "3.12", toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
           - {target: wheel-windows-x86_64-cu130, python: "3.13", toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
-          - {target: wheel-windows-x86_64-cu130, python: 3.13t, toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
+          - {target: wheel-windows-x86_64-cu130, python: "3.13t", toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
           - {target: wheel-windows-x86_64-cu130, python: "3.14", toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
-          - {target: wheel-windows-x86_64-cu130, python: 3.14t, toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
+          - {target: wheel-windows-x86_64-cu130, python: "3.14t", toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

@@ -98,7 +98,7 @@ stages:
             target: host
           - task: UseDotNet@2
             inputs:
-              version: 10.0.x
+              version: "10.0.x"
           - bash: bash ./out/$(mg_target)/setup.sh $(mg_python)
             displayName: Set up the toolchain
           - bash: bash ./out/$(mg_target)/build.sh $(mg_python)
@@ -123,7 +123,7 @@ stages:
               versionSpec: $(mg_python)
           - task: UseDotNet@2
             inputs:
-              version: 10.0.x
+              version: "10.0.x"
           - pwsh: "& './out/$(mg_target)/setup.ps1' '$(mg_python)'"
             displayName: Set up the toolchain
           - pwsh: "& './out/$(mg_target)/build.ps1' '$(mg_python)'"

@@ -143,7 +143,7 @@ jobs:
         run: bash out/ci/free-disk.sh
       - uses: actions/setup-dotnet@a98b56852c35b8e3190ac28c8c2271da59106c68 # v6.0.0
         with:
-          dotnet-version: 10.0.x
+          dotnet-version: "10.0.x"
       - name: Set up the toolchain
         shell: bash
         run: bash ./out/${{ matrix.target }}/setup.sh ${{ matrix.python }}
@@ -182,7 +182,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - uses: actions/setup-dotnet@a98b56852c35b8e3190ac28c8c2271da59106c68 # v6.0.0
         with:
-          dotnet-version: 10.0.x
+          dotnet-version: "10.0.x"
       - name: Set up the toolchain
         shell: pwsh
         run: "& './out/${{ matrix.target }}/setup.ps1' '${{ matrix.python }}'"
