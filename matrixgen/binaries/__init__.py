@@ -1,0 +1,1 @@
+"""Reading packages and libraries: `reader.read_contents` gives a `contents.Contents`."""

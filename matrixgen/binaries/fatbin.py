@@ -1,0 +1,158 @@
+"""The containers in which nvcc stores device code. NVIDIA does not document them; the tests compare with cuobjdump."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from matrixgen.binaries.images import cubin_is_empty, cubin_toolkit, unpack
+from matrixgen.binaries.sources import DamagedError, Source
+from matrixgen.cuda.codes import Capability, Code
+from matrixgen.cuda.versions import Version
+from matrixgen.errors import BadValueError
+from matrixgen.units import MIB
+
+MAGIC = struct.pack("<I", 0xBA55ED50)
+SIGNATURE = MAGIC + struct.pack("<HH", 1, 16)  # Then version 1, and the size of this header.
+PTX, CUBIN, LTO = 1, 2, 8
+MOST_ENTRIES = 200_000
+
+_HEADER = struct.Struct("<8sQ")
+# Kind, header size, padded payload size, compressed size, minor, major, architecture, flags, uncompressed size.
+_ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
+_SUFFIXES = {0x100000: "a", 0x200000: "f"}
+_COMPRESSIONS = {0x2000: "lz4", 0x8000: "zstd"}
+
+_LARGEST_EMPTY_CUBIN = 8192
+_LARGEST_SAMPLE = 2 * MIB
+_WINDOW = 256 * 1024
+_MOST_FALSE_STARTS = 1000
+
+
+class Entry(NamedTuple):
+    """One image. `start` and `end` take in its header and padding."""
+
+    kind: int
+    capability: Capability
+    suffix: str
+    start: int
+    end: int
+    version: Version = ()  # For PTX, the ISA.
+    compression: str | None = None
+
+    @property
+    def code(self) -> Code | None:
+        return Code(self.capability, self.suffix, self.kind == PTX) if self.kind in (PTX, CUBIN) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Fatbin:
+    start: int
+    end: int
+    entries: tuple[Entry, ...]
+    toolkit: Version | None = None
+    empty: bool = False  # Only cubins without code or data, such as nvcc adds to everything that it links.
+
+
+class FatbinReader:
+    """Reads forward wherever it can, since going back in an archive's member is dear."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._entries_read = 0
+        self._found: dict[int, Fatbin] = {}
+
+    def search(self) -> list[Fatbin]:
+        """Every well-formed fatbin, wherever it lies. Bytes that only begin like one are passed over."""
+        offset = false_starts = 0
+        while false_starts < _MOST_FALSE_STARTS and (start := self._find(offset)) is not None:
+            try:
+                self._found[start] = self._read(start, self._source.size)
+                offset = self._found[start].end
+            except _MalformedError:
+                offset, false_starts = start + 1, false_starts + 1
+        return list(self._found.values())
+
+    def section(self, start: int, end: int) -> Iterator[Fatbin]:
+        """The fatbins of a range that may hold nothing else but padding."""
+        if end > self._source.size:
+            raise DamagedError(f"its device code should end at byte {end:,}, but it has {self._source.size:,} bytes")
+        while start < end:
+            fatbin = self._found.get(start)
+            if not fatbin and (zeros := self._zeros(start, end)):
+                start += zeros
+                continue
+            if not fatbin or fatbin.end > end:
+                fatbin = self._read(start, end)
+            yield fatbin
+            start = fatbin.end
+
+    def _zeros(self, start: int, end: int) -> int:
+        data = self._source.read(start, min(end - start, _HEADER.size))
+        if not any(data):
+            # A read that stops at a multiple of 4 KiB stays clear of any payload that was skipped.
+            data = self._source.read(start, min(end - start, 4096 - start % 4096))
+        return len(data) - len(data.lstrip(b"\0"))
+
+    def _find(self, offset: int) -> int | None:
+        length = 64  # The next fatbin nearly always follows at once.
+        while len(window := self._source.read(offset, length)) >= _HEADER.size:
+            if (index := window.find(SIGNATURE)) >= 0:
+                return offset + index
+            offset, length = offset + len(window) - len(SIGNATURE) + 1, _WINDOW
+        return None
+
+    def _read(self, start: int, limit: int) -> Fatbin:
+        self._count()
+        if start + _HEADER.size > limit:
+            raise _MalformedError(start, "is cut short")
+        signature, size = _HEADER.unpack(self._source.read(start, _HEADER.size))
+        if signature != SIGNATURE:
+            raise _MalformedError(start, f"has an unknown header ({signature.hex()})")
+        offset, end = start + _HEADER.size, start + _HEADER.size + size
+        if end > limit:
+            raise _MalformedError(start, f"claims {size:,} bytes, but only {limit - offset:,} follow")
+        entries: list[Entry] = []
+        toolkit, empty = None, True
+        while offset < end:
+            first_cubin = not toolkit and all(entry.kind != CUBIN for entry in entries[-4:])
+            largest = _LARGEST_SAMPLE if first_cubin else _LARGEST_EMPTY_CUBIN * empty
+            entry, cubin = self._entry(offset, end, largest)
+            toolkit = toolkit or cubin_toolkit(cubin)
+            empty = empty and cubin_is_empty(cubin)
+            entries.append(entry)
+            offset = entry.end
+            self._source.skip_to(offset)
+        return Fatbin(start, end, tuple(entries), toolkit, empty)
+
+    def _entry(self, start: int, limit: int, largest: int) -> tuple[Entry, bytes]:
+        """An entry, and its image if that is a cubin of at most `largest` bytes."""
+        self._count()
+        if start + _ENTRY.size > limit:
+            raise _MalformedError(start, "ends inside an entry's header")
+        fields = _ENTRY.unpack(self._source.read(start, _ENTRY.size))
+        kind, header, padded, compressed, minor, major, number, flags, uncompressed = fields
+        if header < _ENTRY.size or start + header + padded > limit:
+            raise _MalformedError(start, f"has an entry of {header:,} + {padded:,} bytes in {limit - start:,}")
+        if not kind or (kind in (PTX, CUBIN) and not 10 <= number <= 999):
+            raise _MalformedError(start, f"has an entry of kind {kind} for architecture {number}")
+        suffix = next((name for flag, name in _SUFFIXES.items() if flags & flag), "")
+        compression = next((name for flag, name in _COMPRESSIONS.items() if flags & flag), None)
+        stored, size = (compressed, uncompressed) if compression else (padded, padded)
+        if stored > padded:
+            raise _MalformedError(start, f"has an entry of {padded:,} bytes that claims to hold {stored:,}")
+        image = b""
+        if kind == CUBIN and max(stored, size) <= largest:
+            image = unpack(self._source.read(start + header, stored), compression, size)
+        capability = Capability.from_number(number)
+        return Entry(kind, capability, suffix, start, start + header + padded, (major, minor), compression), image
+
+    def _count(self) -> None:
+        self._entries_read += 1
+        if self._entries_read > MOST_ENTRIES:
+            raise BadValueError(f"it has more than the limit of {MOST_ENTRIES:,} fatbins and entries")
+
+
+class _MalformedError(DamagedError):
+    def __init__(self, offset: int, fault: str) -> None:
+        super().__init__(f"the fatbin at byte {offset:,} {fault}")

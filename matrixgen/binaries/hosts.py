@@ -1,0 +1,143 @@
+"""The host side of ELF and PE files: their platform, what they link, and where their device code lies."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from matrixgen.binaries.sources import DamagedError, DroppedError, Source, View
+from matrixgen.cuda.versions import Version, parse_version
+from matrixgen.errors import BadValueError
+
+_MOST_SECTIONS = 200_000
+_MOST_NEEDS = 2000
+_ELF_CPUS = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_PPC64": "ppc64le", "EM_386": "i686"}
+_PE_CPUS = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "i686"}
+_GLIBC = re.compile(r"GLIBC_([0-9]{1,3}(?:\.[0-9]{1,3}){1,2})")
+_GLIBC_FEATURES = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Host:
+    platform: str | None
+    linked: tuple[Span, ...] | None  # The fatbins that the driver loads; None without a section table.
+    relocatable: tuple[Span, ...] = ()  # What an `-rdc` build was linked from.
+    links: tuple[str, ...] = ()
+    glibc: Version | None = None
+    tool_note: bytes = b""  # In a cubin, the options that it was assembled with.
+
+
+@contextmanager
+def _parsing(what: str) -> Iterator[None]:
+    """On a damaged file, both libraries let almost any exception through."""
+    try:
+        yield
+    except (BadValueError, DroppedError, OSError):
+        raise
+    except Exception as error:
+        raise DamagedError(
+            f"its {what} headers are cut short or corrupt ({str(error) or type(error).__name__})"
+        ) from None
+
+
+def read_elf(source: Source) -> Host:
+    from elftools.elf.elffile import ELFFile
+
+    with _parsing("ELF"):
+        file: Any = View(source)
+        elf: Any = ELFFile(file)
+        cpu = _ELF_CPUS.get(elf["e_machine"], str(elf["e_machine"]).removeprefix("EM_").lower())
+        sections = _elf_sections(elf, source)
+
+        def spans(wanted: str) -> tuple[Span, ...]:
+            # A separate debug file keeps the sections' headers but not their bytes.
+            return tuple(
+                (header.sh_offset, header.sh_offset + header.sh_size)
+                for name, header in sections
+                if name == wanted and header.sh_type != "SHT_NOBITS"
+            )
+
+        def first(kind: str) -> Any:
+            return next((elf.get_section(n) for n, (_, header) in enumerate(sections) if header.sh_type == kind), None)
+
+        dynamic = first("SHT_DYNAMIC") if sections else next(elf.iter_segments("PT_DYNAMIC"), None)
+        tags = islice(dynamic.iter_tags(), _MOST_NEEDS) if dynamic else ()
+        return Host(
+            platform=f"linux-{cpu}",
+            linked=spans(".nv_fatbin") if sections else None,
+            relocatable=spans("__nv_relfatbin"),
+            links=tuple(dict.fromkeys(tag.needed for tag in tags if tag.entry.d_tag == "DT_NEEDED")),
+            glibc=_newest_glibc(first("SHT_GNU_verneed")),
+            tool_note=b"".join(source.read(start, end - start) for start, end in spans(".note.nv.tkinfo")[:1]),
+        )
+
+
+def _elf_sections(elf: Any, source: Source) -> list[tuple[str, Any]]:
+    """Names and headers only: `iter_sections` would also parse every hash table."""
+    count, size = elf.num_sections(), elf["e_shentsize"]
+    if not count:
+        if any(segment["p_offset"] + segment["p_filesz"] > source.size for segment in elf.iter_segments("PT_LOAD")):
+            raise DamagedError("it ends before its last segment does")
+        return []
+    if count > _MOST_SECTIONS or elf["e_shoff"] + count * size > source.size:
+        raise DamagedError(f"its table of {count:,} ELF sections does not fit in its {source.size:,} bytes")
+    headers = [elf.structs.Elf_Shdr.parse(source.read(elf["e_shoff"] + n * size, size)) for n in range(count)]
+    table = headers[elf.get_shstrndx()]
+    if table.sh_type != "SHT_STRTAB" or any(header.sh_name >= table.sh_size for header in headers):
+        raise DamagedError("the names of its ELF sections are corrupt")
+    names = source.read(table.sh_offset, table.sh_size)
+    return [(_text(names[header.sh_name : header.sh_name + 32]), header) for header in headers]
+
+
+def _newest_glibc(needs: Any) -> Version | None:
+    files = islice(needs.iter_versions(), _MOST_NEEDS) if needs else ()
+    names = islice((version.name for _, versions in files for version in versions), _MOST_NEEDS)
+    matches = (_GLIBC.fullmatch(_GLIBC_FEATURES.get(name, name)) for name in names)
+    return max((parse_version(match[1]) for match in matches if match), default=None)
+
+
+def is_pe(source: Source) -> bool:
+    head = source.read(0, 64)
+    return head[:2] == b"MZ" and len(head) == 64 and source.read(int.from_bytes(head[60:], "little"), 4) == b"PE\0\0"
+
+
+def read_pe(source: Source) -> Host:
+    import pefile
+
+    with _parsing("PE"):
+        pe = pefile.PE(data=View(source), fast_load=True)
+        # pefile stops at a section that it cannot believe, and only warns.
+        ends = [section.PointerToRawData + section.SizeOfRawData for section in pe.sections if section.SizeOfRawData]
+        if len(pe.sections) != pe.FILE_HEADER.NumberOfSections or max(ends, default=0) > source.size:
+            raise DamagedError(f"its PE sections do not fit in its {source.size:,} bytes")
+
+        def spans(wanted: str) -> tuple[Span, ...]:
+            return tuple(
+                (section.PointerToRawData, section.PointerToRawData + section.SizeOfRawData)
+                for section in pe.sections
+                if _text(section.Name) == wanted
+            )
+
+        tables = ("IMPORT", "DELAY_IMPORT")
+        wanted = [pefile.DIRECTORY_ENTRY[f"IMAGE_DIRECTORY_ENTRY_{table}"] for table in tables]
+        pe.parse_data_directories(wanted, import_dllnames_only=True)
+        links = [_text(entry.dll) for table in tables for entry in getattr(pe, f"DIRECTORY_ENTRY_{table}", ())]
+        cpu = _PE_CPUS.get(pe.FILE_HEADER.Machine)
+        managed = any(
+            entry.name == "IMAGE_DIRECTORY_ENTRY_COM_DESCRIPTOR" and entry.Size
+            for entry in pe.OPTIONAL_HEADER.DATA_DIRECTORY
+        )
+        return Host(
+            platform=f"windows-{cpu}" if cpu and (spans(".nv_fatb") or not managed) else None,
+            linked=spans(".nv_fatb"),
+            relocatable=spans("__nv_rel"),
+            links=tuple(dict.fromkeys(links)),
+        )
+
+
+def _text(name: bytes) -> str:
+    return name.partition(b"\0")[0].decode("utf-8", "replace")

@@ -1,0 +1,82 @@
+"""What a single cubin or PTX says about itself."""
+
+import re
+import struct
+import sys
+
+import lz4.block
+
+from matrixgen.cuda.catalog import builtin
+from matrixgen.cuda.codes import Capability, Code
+from matrixgen.cuda.versions import Version
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+__all__ = ["cubin_code", "cubin_is_empty", "cubin_toolkit", "is_cubin", "ptx_header", "ptx_toolkit", "unpack", "zstd"]
+
+# The ELF header's magic, ABI version, machine, version and flags.
+_CUBIN = struct.Struct("<4s4xB9xHI24xI")
+_EM_CUDA = 190
+_NEW_ABI = 8  # Blackwell under CUDA 12.8, and everything from CUDA 13.
+_RELEASE = re.compile(rb"Cuda compilation tools, release (\d{1,2})\.(\d{1,2})")
+_SPACE = rb"(?:\s|//[^\n]*+|/\*.*?\*/)*+"
+_PTX = re.compile(
+    rb"(?:\xef\xbb\xbf)?%b\.version\s+(\d{1,2})\.(\d{1,2})%b\.target\s+(?:sm|compute)_(\d{2,3})([af]?)\b"
+    % (_SPACE, _SPACE),
+    re.DOTALL,
+)
+
+
+def unpack(payload: bytes, compression: str | None, size: int) -> bytes:
+    """An entry's image, or nothing if it is stored in a way that is not known: NVIDIA scrambles some of its own."""
+    try:
+        if compression == "lz4":
+            return bytes(lz4.block.decompress(payload, uncompressed_size=size))
+        if compression == "zstd":
+            return zstd.ZstdDecompressor().decompress(payload, size)
+    except (lz4.block.LZ4BlockError, zstd.ZstdError, ValueError):
+        return b""
+    return payload
+
+
+def is_cubin(image: bytes) -> bool:
+    return len(image) >= _CUBIN.size and _CUBIN.unpack_from(image)[:3:2] == (b"\x7fELF", _EM_CUDA)
+
+
+def cubin_is_empty(image: bytes) -> bool:
+    """Every function and variable has a section, and the sections' names are plain to see."""
+    return is_cubin(image) and not any(name in image for name in (b".text.", b".nv.global", b".nv.constant"))
+
+
+def cubin_toolkit(image: bytes) -> Version | None:
+    if not is_cubin(image):
+        return None
+    _, abi, _, version, _ = _CUBIN.unpack_from(image)
+    if abi < _NEW_ABI:
+        return divmod(version, 10) if 50 <= version < 130 else None
+    release = _RELEASE.search(image)
+    return (int(release[1]), int(release[2])) if release else None
+
+
+def cubin_code(header: bytes, tool_note: bytes) -> Code:
+    """The new ABI's flags do not show an `a` or `f` target, but the note of ptxas's options does."""
+    _, abi, _, _, flags = _CUBIN.unpack_from(header)
+    number, specific = (flags & 0xFF, flags & 0x800) if abi < _NEW_ABI else (flags >> 8 & 0xFF, flags & 0x8)
+    option = re.search(rb"-arch[ =]sm_%d([af])\b" % number, tool_note)
+    return Code(Capability.from_number(number), option[1].decode() if option else "a" * bool(specific))
+
+
+def ptx_header(text: bytes) -> tuple[Code, Version] | None:
+    """The code and the ISA version, if the text begins as PTX must."""
+    if not (match := _PTX.match(text)):
+        return None
+    return Code(Capability.from_number(int(match[3])), match[4].decode(), ptx=True), (int(match[1]), int(match[2]))
+
+
+def ptx_toolkit(isa: Version) -> Version:
+    """The first toolkit that writes this ISA. Where the catalog is silent, ISA 7.n is CUDA 11.n, and so on."""
+    known = (toolkit.version for toolkit in builtin().toolkits if toolkit.ptx_isa == isa)
+    return next(known, (isa[0] + 4, isa[1]))

@@ -1,0 +1,82 @@
+"""What wheels and NuGet packages say about themselves."""
+
+import re
+from collections.abc import Iterable, Mapping
+from email.parser import HeaderParser
+from itertools import product
+from xml.etree import ElementTree
+
+from matrixgen.binaries.contents import Kind, Metadata
+from matrixgen.binaries.sources import DamagedError
+from matrixgen.cuda.versions import Version
+from matrixgen.units import MIB
+
+LARGEST_METADATA = 8 * MIB
+_METADATA = re.compile(r"[^/]+\.dist-info/(METADATA|WHEEL)|[^/]+\.nuspec")
+_WHEEL_NAME = re.compile(r"([^-]+)-([^-]+)(?:-[0-9][^-]*)?-([\w.]+)-([\w.]+)-([\w.]+)\.whl", re.IGNORECASE)
+_LINUX_TAG = re.compile(r"(?:many|musl)?linux(?:1|20[0-9]{2}|_[0-9]+_[0-9]+)?_(\w+)")
+_OTHER_TAGS = {"win_amd64": "windows-x86_64", "win_arm64": "windows-aarch64", "win32": "windows-i686"}
+_OLD_MANYLINUX = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+
+
+def is_metadata(name: str) -> bool:
+    return bool(_METADATA.fullmatch(name))
+
+
+def read_metadata(file_name: str, texts: Mapping[str, bytes]) -> tuple[Kind, Metadata]:
+    """A zip is a package by what it holds, and failing that by its name."""
+    suffix = file_name.lower().rpartition(".")[2]
+    nuspec = next((name for name in texts if name.endswith(".nuspec")), None)
+    if suffix == "whl" or (suffix != "nupkg" and any(name.endswith("/WHEEL") for name in texts)):
+        return "wheel", _wheel(file_name, texts)
+    if nuspec:
+        return "nuget", _nuspec(nuspec, texts[nuspec])
+    return "nuget" if suffix == "nupkg" else "zip", Metadata()
+
+
+def _wheel(file_name: str, texts: Mapping[str, bytes]) -> Metadata:
+    def field(file: str, key: str) -> list[str]:
+        text = next((text for name, text in texts.items() if name.endswith(f"/{file}")), b"")
+        headers = HeaderParser().parsestr(text.decode("utf-8-sig", "replace"))
+        return [" ".join(str(value).split()) for value in headers.get_all(key, ())]
+
+    # Installers go by the tags in the file name, so those come first.
+    name = version = None
+    if match := _WHEEL_NAME.fullmatch(file_name):
+        name, version = match[1], match[2]
+        tags = ["-".join(tag) for tag in product(*(part.lower().split(".") for part in match.groups()[2:]))]
+    else:
+        tags = field("WHEEL", "Tag")
+    return Metadata(
+        name=next(iter(field("METADATA", "Name")), name),
+        version=next(iter(field("METADATA", "Version")), version),
+        tags=tuple(tags),
+        requires=tuple(field("METADATA", "Requires-Dist")),
+    )
+
+
+def _nuspec(name: str, text: bytes) -> Metadata:
+    try:
+        root = ElementTree.fromstring(text)
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise DamagedError(f"{name} is not valid XML ({error})") from None
+    return Metadata(
+        name=root.findtext("{*}metadata/{*}id", "").strip() or None,
+        version=root.findtext("{*}metadata/{*}version", "").strip() or None,
+        requires=tuple(dict.fromkeys(node.get("id", "") for node in root.iterfind(".//{*}dependency"))),
+    )
+
+
+def tag_platforms(tags: Iterable[str]) -> set[str]:
+    """The platforms of a wheel's tags, as a policy spells them."""
+    names = {tag.rpartition("-")[2] for tag in tags} - {"any"}
+    return {
+        f"linux-{match[1]}" if (match := _LINUX_TAG.fullmatch(name)) else _OTHER_TAGS.get(name, name) for name in names
+    }
+
+
+def manylinux_glibc(tag: str) -> Version | None:
+    """The oldest glibc that a manylinux tag, whole or in part, promises to run on."""
+    if match := re.search(r"manylinux_([0-9]{1,3})_([0-9]{1,3})", tag):
+        return int(match[1]), int(match[2])
+    return _OLD_MANYLINUX.get(tag.rpartition("-")[2].partition("_")[0])

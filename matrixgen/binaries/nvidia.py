@@ -1,0 +1,43 @@
+"""NVIDIA's own libraries, known by their file names."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+# auditwheel and delvewheel put a hash into the name of what they bundle.
+_HASH = re.compile(r"-[0-9a-f]{8,64}(?=[.-])")
+_LINUX = re.compile(r"lib(.+?)(?:\.alt)?\.so(?:\.([0-9]{1,4})[0-9.]*)?")
+_WINDOWS = re.compile(r"(.+?)(?:64)?(?:_([0-9]{1,4})[0-9_.]*)?(?:\.alt)?\.dll")
+
+
+@dataclass(frozen=True)
+class NvidiaLibrary:
+    """`major` is the major of `pin`, where the file name tells it."""
+
+    pin: str | None
+    major: int | None
+
+
+@cache
+def _rows() -> list[dict[str, Any]]:
+    return list(tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))["library"])
+
+
+def nvidia_library(file_name: str) -> NvidiaLibrary | None:
+    name = _HASH.sub("", file_name.rpartition("/")[2].lower())
+    if not (match := _LINUX.fullmatch(name) or _WINDOWS.fullmatch(name)):
+        return None
+    for row in _rows():
+        if re.fullmatch("|".join(row["stems"]), match[1]):
+            major = int(match[2]) if match[2] and row.get("major_of_pin") else None
+            # cudart64_110.dll and nvrtc64_120_0.dll have the minor in their number.
+            return NvidiaLibrary(row.get("pin"), major // 10 if major and major >= 100 else major)
+    return None
+
+
+def linked_major(file_name: str, pin: str) -> int | None:
+    library = nvidia_library(file_name)
+    return library.major if library and library.pin == pin else None

@@ -1,0 +1,141 @@
+"""Read packages, folders and binaries, of any platform and with no toolkit."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from threading import Event
+
+from matrixgen.binaries import tars, zips
+from matrixgen.binaries.contents import Contents, Kind, Library, Metadata
+from matrixgen.binaries.library import Member, read_member
+from matrixgen.binaries.metadata import read_metadata, tag_platforms
+from matrixgen.binaries.nvidia import nvidia_library
+from matrixgen.binaries.reading import Reading, naming
+from matrixgen.binaries.sources import FileSource
+from matrixgen.errors import BadValueError, InputError, Place, Problem
+from matrixgen.files.paths import shown
+
+MAX_EXPANDED = 16 * 2**30
+_MOST_THREADS = 4  # Inflating runs outside the GIL, but the rest does not, and each thread needs its memory.
+
+Progress = Callable[[Path, int], None]
+
+
+def read_contents(path: Path, limit: int = MAX_EXPANDED) -> Contents:
+    return read_all([path], limit)[0]
+
+
+def read_all(paths: Sequence[Path], limit: int = MAX_EXPANDED, progress: Progress | None = None) -> list[Contents]:
+    """Read in parallel, and answer in the order given. One InputError names every file that cannot be read.
+
+    An archive may expand to `limit` bytes. `progress` is told, from any thread, how many more bytes of a file are done.
+    """
+    stopped = Event()
+
+    def advance(path: Path, done: int) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        if progress:
+            progress(path, done)
+
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as members, ThreadPoolExecutor(threads) as files:
+        try:
+            futures = [files.submit(_attempt, path, Reading(limit, members, partial(advance, path))) for path in paths]
+            results = [future.result() for future in futures]
+        finally:
+            stopped.set()  # After Ctrl-C, the threads must not read on.
+    if problems := [result for result in results if isinstance(result, Problem)]:
+        raise InputError(*problems)
+    return [result for result in results if isinstance(result, Contents)]
+
+
+def _attempt(path: Path, reading: Reading) -> Contents | Problem:
+    try:
+        return _read(path, reading)
+    except BadValueError as error:
+        return error.at(Place(shown(path)))
+    except OSError as error:
+        place = Place(shown(Path(error.filename or path)))
+        return Problem(f"cannot read the file: {error.strerror or error}", place=place)
+
+
+def _read(path: Path, reading: Reading) -> Contents:
+    reading.advance(0)
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        files = {file.relative_to(path).as_posix(): file for file in walk(path)}
+        members = [_in_folder(name, file, reading) for name, file in files.items()]
+        return _contents(path, sum(file.stat().st_size for file in files.values()), "folder", members)
+    if not stat.S_ISREG(status.st_mode):
+        raise BadValueError("this is not a regular file", "save it to a file first")
+    with path.open("rb") as file:
+        head = file.read(512)
+        if head.startswith(zips.SIGNATURES):
+            members, texts = zips.read_zip(path, reading)
+            kind, metadata = read_metadata(path.name, texts)
+            return _contents(path, status.st_size, kind, members, metadata)
+        if tars.is_tar(head):
+            return _contents(path, status.st_size, "tar", tars.read_tar(path, reading))
+        member = read_member(path.name, FileSource(file, status.st_size))
+    if not member.library:
+        raise _unknown(head)
+    return _contents(path, status.st_size, "binary", [member])
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """The regular files below a folder. Links are left out: libx.so and libx.so.1 are one library."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders.sort()
+        for path in sorted((Path(parent, name) for name in names), key=lambda path: (path.is_symlink(), path)):
+            if path.is_file() and (real := path.resolve()) not in seen:
+                seen.add(real)
+                yield path
+
+
+def _in_folder(name: str, path: Path, reading: Reading) -> Member:
+    size = path.stat().st_size
+    with naming(name), path.open("rb") as file:
+        member = read_member(name, FileSource(file, size))
+    reading.advance(size)
+    return member
+
+
+def _unknown(head: bytes) -> BadValueError:
+    if not head:
+        return BadValueError("the file is empty", "build or download it again")
+    if head.startswith(b"version https://git-lfs"):
+        return BadValueError("this is a Git LFS pointer, not the file itself", "run git lfs pull")
+    if head.startswith(b"!<arch>\n"):
+        return BadValueError("static libraries are not read", "name the shared library that it is linked into")
+    return BadValueError(
+        f"this is not a package or a binary: it begins {head[:16]!r}",
+        "name a zip or tar archive, an ELF or PE library, a cubin, PTX, a fatbin or a folder",
+    )
+
+
+def _contents(path: Path, size: int, kind: Kind, members: list[Member], metadata: Metadata | None = None) -> Contents:
+    metadata = metadata or Metadata()
+    libraries = sorted((member.library for member in members if member.library), key=lambda library: library.path)
+    if kind != "binary" and not (metadata.name or "").lower().startswith(("nvidia-", "nvidia_")):
+        libraries = [replace(library, bundled=bool(nvidia_library(library.name))) for library in libraries]
+    notes = tuple(sorted(member.note for member in members if member.note))
+    return Contents(path, size, kind, _platform(libraries, metadata), metadata, tuple(libraries), notes)
+
+
+def _platform(libraries: list[Library], metadata: Metadata) -> str | None:
+    platforms = (
+        tag_platforms(metadata.tags)
+        or {library.platform for library in libraries if library.platform and library.codes}
+        or {library.platform for library in libraries if library.platform}
+    )
+    return platforms.pop() if len(platforms) == 1 else None

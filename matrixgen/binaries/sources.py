@@ -1,0 +1,143 @@
+"""Random access to a binary, whether it is a file or a member of an archive that can only be read forward."""
+
+import io
+from abc import ABC, abstractmethod
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from typing import IO
+
+from matrixgen.errors import BadValueError
+from matrixgen.units import MIB
+
+_LONGEST_READ = 16 * MIB
+_DROPPED = -1
+
+
+class DamagedError(BadValueError):
+    """A file that is not what its own headers say."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, "the file is damaged: build or download it again")
+
+
+class DroppedError(Exception):
+    """Bytes were wanted after all that `skip_to` had let go."""
+
+
+class Source(ABC):
+    size: int
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Fewer bytes than `length` only at the end."""
+        length = min(length, self.size - offset)
+        if offset < 0 or length > _LONGEST_READ:
+            raise DamagedError(f"a header points to {length:,} bytes at {offset:,}")
+        return self._read(offset, length) if length > 0 else b""
+
+    @abstractmethod
+    def _read(self, offset: int, length: int) -> bytes: ...
+
+    def skip_to(self, offset: int) -> None:  # noqa: B027
+        """A hint that nothing between the furthest read so far and `offset` will be wanted."""
+
+    def packed_offset(self, offset: int) -> float | None:  # noqa: ARG002
+        """How much of the zip file the bytes before `offset` took; None if they did not come from one."""
+        return None
+
+
+class FileSource(Source):
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        self.size = size
+        self._file = file
+
+    def _read(self, offset: int, length: int) -> bytes:
+        self._file.seek(offset)
+        data = self._file.read(length)
+        if len(data) < length:
+            raise BadValueError("the file shrank while it was read", "wait until whatever writes it has finished")
+        return data
+
+
+class StreamSource(Source):
+    """Unpacks on demand, and keeps what it passes in `spool`.
+
+    ELF puts its section table last, so a library must be unpacked to its end before its start makes sense. Fatbin
+    payloads are most of it and are never needed again, so leaving them out saves most of the writing.
+
+    `pull` gives the next piece and raises if there is none. `consumed` tells how much packed input has been used.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        pull: Callable[[], bytes],
+        spool: IO[bytes],
+        consumed: Callable[[], int] | None = None,
+        *,
+        drop: bool = False,
+    ) -> None:
+        self.size = size
+        self._pull, self._spool, self._consumed, self._drop = pull, spool, consumed, drop
+        self._spooled = 0
+        self._last = b""
+        # Piece n covers _offsets[n] to _offsets[n + 1], and lies at _places[n] in the spool.
+        self._offsets, self._packed, self._places = array("q", [0]), array("q", [0]), array("q")
+
+    def _fill(self, end: int, *, keep: bool) -> None:
+        offsets = self._offsets
+        while offsets[-1] < end:
+            self._last = piece = self._pull()
+            offsets.append(offsets[-1] + len(piece))
+            self._packed.append(self._consumed() if self._consumed else 0)
+            if keep or offsets[-1] > end:
+                self._spool.seek(self._spooled)
+                self._places.append(self._spooled)
+                self._spooled += self._spool.write(piece)
+            else:
+                self._places.append(_DROPPED)
+
+    def skip_to(self, offset: int) -> None:
+        self._fill(min(offset, self.size), keep=not self._drop)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        self._fill(offset + length, keep=True)
+        if (inside := offset - self._offsets[-2]) >= 0:
+            return self._last[inside : inside + length]
+        first, stop = bisect_right(self._offsets, offset) - 1, bisect_left(self._offsets, offset + length)
+        if _DROPPED in self._places[first:stop]:
+            raise DroppedError
+        self._spool.seek(self._places[first] + offset - self._offsets[first])
+        return self._spool.read(length)
+
+    def packed_offset(self, offset: int) -> float | None:
+        if not self._consumed:
+            return None
+        self._fill(offset, keep=True)
+        after = max(bisect_left(self._offsets, offset), 1)
+        (start, end), (low, high) = self._offsets[after - 1 : after + 1], self._packed[after - 1 : after + 1]
+        return low + (high - low) * (offset - start) / (end - start)
+
+
+class View(io.RawIOBase):
+    """A source as the file that pyelftools wants, and as the sliceable buffer that pefile wants."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._position = 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._source.read(self._position, self._source.size if size < 0 else size)
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._source.size)[whence]
+        return self._position
+
+    def __len__(self) -> int:
+        return self._source.size
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop, _ = span.indices(self._source.size)
+        return self._source.read(start, stop - start)

@@ -1,0 +1,184 @@
+"""Zip files. `zipfile` reads the directory; members are inflated here, to see how much input each stretch takes."""
+
+import bz2
+import lzma
+import stat
+import struct
+import zipfile
+from collections.abc import Callable
+from concurrent.futures import wait
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+from isal import igzip_lib, isal_zlib
+
+from matrixgen.binaries.images import zstd
+from matrixgen.binaries.library import Member, read_member
+from matrixgen.binaries.metadata import LARGEST_METADATA, is_metadata
+from matrixgen.binaries.reading import Reading, naming, spool
+from matrixgen.binaries.sources import DamagedError, DroppedError, StreamSource
+from matrixgen.errors import BadValueError
+from matrixgen.units import MIB, format_size
+
+SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_LONGEST_DESCRIPTOR = 24
+_ENCRYPTED = 0x41
+_LONGEST_PIECE = MIB
+_LONGEST_STEP = 32 * 1024
+_DECOMPRESSORS: dict[int, Callable[[], Any]] = {
+    zipfile.ZIP_STORED: lambda: None,
+    zipfile.ZIP_DEFLATED: igzip_lib.IgzipDecompressor,
+    zipfile.ZIP_BZIP2: bz2.BZ2Decompressor,
+    zipfile.ZIP_LZMA: lambda: lzma.LZMADecompressor(lzma.FORMAT_ALONE, memlimit=128 * MIB),
+    93: zstd.ZstdDecompressor,
+}
+
+
+def read_zip(path: Path, reading: Reading) -> tuple[list[Member], dict[str, bytes]]:
+    """Every member, and the text of those that describe the package."""
+    with path.open("rb") as file:
+        entries = _directory(file, reading)
+        texts = {name: _text(file, *entry, reading) for name, entry in entries.items() if is_metadata(name)}
+        # The largest starts first, since it decides when the whole is done. Small ones are not worth a thread.
+        large = [name for name, (info, _) in entries.items() if info.file_size >= MIB]
+        large.sort(key=lambda name: -entries[name][0].file_size)
+
+        def read_large(name: str) -> Member:
+            with path.open("rb") as own:
+                return _member(own, name, *entries[name], reading)
+
+        futures = {name: reading.pool.submit(read_large, name) for name in large}
+        try:
+            members = [_member(file, name, *entry, reading) for name, entry in entries.items() if name not in futures]
+            return members + [future.result() for future in futures.values()], texts
+        finally:
+            wait([future for future in futures.values() if not future.cancel()])
+
+
+def _directory(file: IO[bytes], reading: Reading) -> dict[str, tuple[zipfile.ZipInfo, int]]:
+    """Each file's entry and where its data starts. Of two with one name the later counts, as when unpacking."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            infos, end = sorted(archive.infolist(), key=lambda info: info.header_offset), archive.start_dir
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error, OverflowError, OSError):
+        raise DamagedError("the zip's directory is missing or corrupt, as when a download is cut short") from None
+    reading.admit(sum(info.file_size for info in infos), len(infos))
+    entries, offset = {}, 0
+    for info in infos:
+        _check_gap(file, offset, info.header_offset, end)
+        name = info.filename.replace("\\", "/")
+        with naming(name):
+            start = _data_offset(file, info)
+        offset = start + info.compress_size
+        if not (name.endswith("/") and not info.file_size) and not stat.S_ISLNK(info.external_attr >> 16):
+            entries[name] = info, start
+    _check_gap(file, offset, end, end)
+    return entries
+
+
+def _check_gap(file: IO[bytes], start: int, end: int, directory: int) -> None:
+    if not start <= end <= directory:
+        raise DamagedError("the sizes in the zip's directory make its members overlap")
+    file.seek(start)
+    if end - start > _LOCAL_HEADER.size and SIGNATURES[0] in file.read(_LONGEST_DESCRIPTOR + 4):
+        raise DamagedError(f"the zip has a member at byte {start:,} that its directory does not list")
+
+
+def _data_offset(file: IO[bytes], info: zipfile.ZipInfo) -> int:
+    if info.flag_bits & _ENCRYPTED:
+        raise BadValueError("it is encrypted", "unpack the archive with its password, and name the folder")
+    if info.compress_type not in _DECOMPRESSORS:
+        method = zipfile.compressor_names.get(info.compress_type, info.compress_type)  # type: ignore[attr-defined]
+        raise BadValueError(f"compression method {method} is not supported", "unpack the archive, and name the folder")
+    file.seek(info.header_offset)
+    signature, name, extra = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size))
+    if signature != SIGNATURES[0]:
+        raise DamagedError("it is not where the zip's directory says")
+    return int(info.header_offset + _LOCAL_HEADER.size + name + extra)
+
+
+def _text(file: IO[bytes], info: zipfile.ZipInfo, start: int, reading: Reading) -> bytes:
+    with naming(info.filename):
+        if info.file_size > LARGEST_METADATA:
+            raise BadValueError(f"it is larger than the limit of {format_size(LARGEST_METADATA)}")
+        return b"".join(iter(_Inflater(file, info, start, reading.advance).next_piece, b""))
+
+
+def _member(file: IO[bytes], name: str, info: zipfile.ZipInfo, start: int, reading: Reading) -> Member:
+    def read(*, drop: bool) -> Member:
+        inflater = _Inflater(file, info, start, reading.advance)
+        with spool() as room:
+            member = read_member(
+                name, StreamSource(info.file_size, inflater.next_piece, room, inflater.used, drop=drop)
+            )
+        # Even what is no binary is checked to its end: damage could be what hid its first bytes.
+        inflater.finish()
+        return member
+
+    with naming(name):
+        try:
+            member = read(drop=True)
+        except DroppedError:  # Something that looked like a fatbin was not one.
+            member = read(drop=False)
+    return replace(member, library=member.library and replace(member.library, packed_bytes=info.compress_size))
+
+
+class _Inflater:
+    """One member's bytes, piece by piece, held to the size and checksum that the directory gives."""
+
+    def __init__(self, file: IO[bytes], info: zipfile.ZipInfo, start: int, advance: Callable[[int], None]) -> None:
+        self._file, self._info, self._advance = file, info, advance
+        self._decompressor = _DECOMPRESSORS[info.compress_type]()
+        self._used = self._produced = self._crc = 0
+        # Packed sizes are exact at the end of each step and interpolated between, so a small member takes small steps.
+        self._step = min(max(info.compress_size // 4096, 256), _LONGEST_STEP)
+        file.seek(start)
+
+    def used(self) -> int:
+        return self._used
+
+    def next_piece(self) -> bytes:
+        """Nothing only at the true end."""
+        while (piece := self._decompress()) == b"":
+            pass
+        if piece is None:
+            if self._produced != self._info.file_size:
+                raise DamagedError(f"it unpacks to {self._produced:,} bytes, not {self._info.file_size:,}")
+            if self._crc != self._info.CRC:
+                raise DamagedError("its checksum is wrong")
+            return b""
+        self._produced += len(piece)
+        if self._produced > self._info.file_size:
+            raise DamagedError(f"it unpacks to more than the {self._info.file_size:,} bytes that the zip declares")
+        self._crc = isal_zlib.crc32(piece, self._crc)
+        return piece
+
+    def finish(self) -> None:
+        self._step = _LONGEST_PIECE
+        while self.next_piece():
+            pass
+
+    def _decompress(self) -> bytes | None:
+        decompressor = self._decompressor
+        if not decompressor:
+            return self._input() or None
+        if decompressor.eof:
+            return None
+        hungry = decompressor.needs_input
+        data = self._input() if hungry else b""
+        try:
+            piece: bytes = decompressor.decompress(data, _LONGEST_PIECE)
+        except (isal_zlib.error, lzma.LZMAError, zstd.ZstdError, OSError, EOFError):
+            raise DamagedError("its compressed data is corrupt") from None
+        return None if hungry and not data and not piece else piece
+
+    def _input(self) -> bytes:
+        data = self._file.read(min(self._step, self._info.compress_size - self._used))
+        first, self._used = not self._used, self._used + len(data)
+        self._advance(len(data))
+        if first and self._info.compress_type == zipfile.ZIP_LZMA:
+            # Zip's LZMA header has a version and a length before the properties, and no size after them.
+            return data[4:9] + b"\xff" * 8 + data[9:]
+        return data
