@@ -2,20 +2,13 @@
 
 import re
 import struct
-import sys
 
 import lz4.block
 
+from matrixgen.binaries.codecs import zstd
 from matrixgen.cuda.catalog import builtin
 from matrixgen.cuda.codes import Capability, Code
 from matrixgen.cuda.versions import Version
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-__all__ = ["cubin_code", "cubin_is_empty", "cubin_toolkit", "is_cubin", "ptx_header", "ptx_toolkit", "unpack", "zstd"]
 
 # The ELF header's magic, ABI version, machine, version and flags.
 _CUBIN = struct.Struct("<4s4xB9xHI24xI")

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -41,3 +42,7 @@ def nvidia_library(file_name: str) -> NvidiaLibrary | None:
 def linked_major(file_name: str, pin: str) -> int | None:
     library = nvidia_library(file_name)
     return library.major if library and library.pin == pin else None
+
+
+def nvidia_links(links: Iterable[str]) -> list[str]:
+    return sorted(filter(nvidia_library, links), key=str.lower)

@@ -5,7 +5,6 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -22,7 +21,7 @@ from matrixgen.files.paths import shown
 MAX_EXPANDED = 16 * 2**30
 _MOST_THREADS = 4  # Inflating runs outside the GIL, but the rest does not, and each thread needs its memory.
 
-Progress = Callable[[Path, int], None]
+Progress = Callable[[int], None]
 
 
 def read_contents(path: Path, limit: int = MAX_EXPANDED) -> Contents:
@@ -32,20 +31,20 @@ def read_contents(path: Path, limit: int = MAX_EXPANDED) -> Contents:
 def read_all(paths: Sequence[Path], limit: int = MAX_EXPANDED, progress: Progress | None = None) -> list[Contents]:
     """Read in parallel, and answer in the order given. One InputError names every file that cannot be read.
 
-    An archive may expand to `limit` bytes. `progress` is told, from any thread, how many more bytes of a file are done.
+    An archive may expand to `limit` bytes. `progress` is told, from any thread, how many more bytes are read.
     """
     stopped = Event()
 
-    def advance(path: Path, done: int) -> None:
+    def advance(done: int) -> None:
         if stopped.is_set():
             raise CancelledError
         if progress:
-            progress(path, done)
+            progress(done)
 
     threads = min(os.cpu_count() or 1, _MOST_THREADS)
     with ThreadPoolExecutor(threads) as members, ThreadPoolExecutor(threads) as files:
         try:
-            futures = [files.submit(_attempt, path, Reading(limit, members, partial(advance, path))) for path in paths]
+            futures = [files.submit(_attempt, path, Reading(limit, members, advance)) for path in paths]
             results = [future.result() for future in futures]
         finally:
             stopped.set()  # After Ctrl-C, the threads must not read on.

@@ -1,16 +1,15 @@
 """Which GPUs and drivers a built file runs on."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from matrixgen.binaries.contents import FatbinGroup, Library
+from matrixgen.binaries.contents import Contents, FatbinGroup, Library
 from matrixgen.cuda import drivers
 from matrixgen.cuda.catalog import Catalog
 from matrixgen.cuda.codes import Capability, Code
 from matrixgen.cuda.drivers import DriverNeed
 from matrixgen.cuda.loading import Level, best_code, level
-from matrixgen.cuda.versions import Version
 
 
 @dataclass(frozen=True)
@@ -61,25 +60,34 @@ def support(libraries: Sequence[Library], device: Capability, catalog: Catalog) 
             lacking[library] += 0 if found else group.count
         gaps = (Gap(one, count, sum(group.count for group in one.fatbins)) for one, count in lacking.items() if count)
         return Support(Level.PARTIAL, gaps=tuple(gaps))
-    compiled = [library.ptx_cuda for found, library, _ in rated if found is Level.JIT and library.ptx_cuda]
-    needs = [lowest_driver(libraries), *(_for_ptx(cuda, catalog) for cuda in compiled)]
+    needs = [need for found, one, _ in rated for need in _needs(one, catalog, jit=found is Level.JIT)]
     return Support(weakest, best_code(group.codes, device, catalog, library.cuda), driver=_highest(needs))
 
 
-def lowest_driver(libraries: Iterable[Library]) -> DriverNeed | None:
-    """What the cubins need. A GPU that is served by PTX may need more."""
-    needs: list[DriverNeed | None] = []
-    for library in libraries:
-        if library.cuda and library.cuda >= (11,):
-            needs.append(drivers.for_major(library.cuda[0]))
-        if "zstd" in library.compression:
-            needs.append(drivers.for_compression("size"))
-    return _highest(needs)
+def lowest_driver(libraries: Iterable[Library], catalog: Catalog) -> DriverNeed | None:
+    """What it takes to run on any GPU at all. One that is served by PTX may need more."""
+    return _highest(
+        need
+        for library in libraries
+        for need in _needs(
+            library, catalog, jit=any(all(code.ptx for code in group.codes) for group in library.fatbins)
+        )
+    )
 
 
-def _for_ptx(cuda: Version, catalog: Catalog) -> DriverNeed | None:
-    known = [toolkit for toolkit in catalog.toolkits if toolkit.version <= cuda]
-    return drivers.for_ptx(replace(known[-1], version=cuda)) if known else None
+def fits_cpu(contents: Contents, device: Capability, catalog: Catalog) -> bool:
+    """A Jetson's GPU comes with its Arm CPU."""
+    return device not in catalog.jetsons or contents.platform in (None, "linux-aarch64")
+
+
+def _needs(library: Library, catalog: Catalog, *, jit: bool) -> Iterator[DriverNeed | None]:
+    if library.cuda and library.cuda >= catalog.toolkits[0].version[:1]:
+        yield drivers.for_major(library.cuda[0])
+    if "zstd" in library.compression:
+        yield drivers.for_compression("size")
+    if jit and library.ptx_cuda:
+        known = [toolkit for toolkit in catalog.toolkits if toolkit.version <= library.ptx_cuda]
+        yield drivers.for_ptx(replace(known[-1], version=library.ptx_cuda)) if known else None
 
 
 def _highest(needs: Iterable[DriverNeed | None]) -> DriverNeed | None:

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from isal import igzip, isal_zlib
+from isal import igzip
 
-from matrixgen.binaries.images import zstd
+from matrixgen.binaries.codecs import CORRUPT, zstd
 from matrixgen.binaries.library import Member, read_member
 from matrixgen.binaries.reading import Reading, naming, spool
 from matrixgen.binaries.sources import DamagedError, StreamSource
@@ -81,7 +81,7 @@ class _Stream:
             raise DamagedError(f"the tar archive has a header of {size:,} bytes")
         try:
             self._last = self._unpacked.read(size)
-        except (EOFError, OSError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        except CORRUPT as error:
             raise DamagedError(f"the compressed data is cut short or corrupt ({error})") from None
         self._position += len(self._last)
         self._reading.admit(self._position)

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from isal import igzip_lib, isal_zlib
 
-from matrixgen.binaries.images import zstd
+from matrixgen.binaries.codecs import CORRUPT, zstd
 from matrixgen.binaries.library import Member, read_member
 from matrixgen.binaries.metadata import LARGEST_METADATA, is_metadata
 from matrixgen.binaries.reading import Reading, naming, spool
@@ -26,7 +26,7 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LONGEST_DESCRIPTOR = 24
 _ENCRYPTED = 0x41
 _LONGEST_PIECE = MIB
-_LONGEST_STEP = 32 * 1024
+_LONGEST_STEP = 16 * 1024
 _DECOMPRESSORS: dict[int, Callable[[], Any]] = {
     zipfile.ZIP_STORED: lambda: None,
     zipfile.ZIP_DEFLATED: igzip_lib.IgzipDecompressor,
@@ -170,7 +170,7 @@ class _Inflater:
         data = self._input() if hungry else b""
         try:
             piece: bytes = decompressor.decompress(data, _LONGEST_PIECE)
-        except (isal_zlib.error, lzma.LZMAError, zstd.ZstdError, OSError, EOFError):
+        except CORRUPT:
             raise DamagedError("its compressed data is corrupt") from None
         return None if hungry and not data and not piece else piece
 

@@ -12,6 +12,7 @@ COMMANDS = {
     "render": "check a policy, then write its scripts, flags and pipelines",
     "check": "run the rules on a policy",
     "show": "print the resolved targets and the line that set each value",
+    "inspect": "tell what a built package holds, and which GPUs run it",
     "explain": "say why a rule exists, and how to fix or waive it",
 }
 

@@ -1,0 +1,52 @@
+"""Read built files for a command, with progress on a terminal."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from threading import Timer
+
+from matrixgen.binaries.contents import Contents
+from matrixgen.binaries.reader import MAX_EXPANDED, read_all
+from matrixgen.cli.output import printable
+from matrixgen.units import format_size, parse_size
+
+_QUIET_SECONDS = 0.5
+
+
+def add_limit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--max-expanded",
+        metavar="SIZE",
+        help=f"refuse an archive that unpacks to more than this (default: {format_size(MAX_EXPANDED)})",
+    )
+
+
+def read_files(paths: Sequence[Path], max_expanded: str | None = None) -> list[Contents]:
+    limit = MAX_EXPANDED if max_expanded is None else parse_size(max_expanded)
+    if not sys.stderr.isatty():
+        return read_all(paths, limit)
+
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
+
+    progress = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        DownloadColumn(binary_units=True),
+        console=Console(stderr=True),
+        transient=True,
+    )
+    task = progress.add_task(
+        printable(paths[0].name) if len(paths) == 1 else f"{len(paths)} files",
+        total=sum(path.stat().st_size for path in paths) if all(map(Path.is_file, paths)) else None,
+    )
+    timer = Timer(_QUIET_SECONDS, progress.start)
+    timer.start()
+    try:
+        return read_all(paths, limit, lambda done: progress.advance(task, done))
+    finally:
+        timer.cancel()
+        timer.join()
+        if progress.live.is_started:
+            progress.stop()

@@ -1,0 +1,159 @@
+"""The tables that `inspect` prints."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from matrixgen.binaries.contents import Contents, Library
+from matrixgen.binaries.nvidia import nvidia_links
+from matrixgen.binaries.support import fits_cpu, lowest_driver, support
+from matrixgen.cli.output import printable
+from matrixgen.cuda.catalog import builtin
+from matrixgen.cuda.loading import Level
+from matrixgen.cuda.names import describe
+from matrixgen.cuda.versions import dotted
+from matrixgen.files.paths import shown
+from matrixgen.units import format_size
+
+_BAR = 24
+_LOG_WIDTH = 120
+_MOST_LIBRARIES = 40
+_COLOURS = {Level.NONE: "red", Level.PARTIAL: "red", Level.JIT: "yellow"}
+
+Row = tuple[str, int | None, int, int | None]  # A name, a count, bytes and packed bytes.
+
+
+def print_contents(files: Sequence[Contents]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _LOG_WIDTH
+    with console.capture() as capture:
+        for contents in files:
+            console.print(printable(shown(contents.path)), style="bold", soft_wrap=True)
+            for part in _parts(contents, "#" if console.options.ascii_only else "\N{FULL BLOCK}"):
+                console.print(Padding(part, (0, 0, 1, 2), expand=False))
+    print("\n".join(line.rstrip() for line in capture.get().rstrip().splitlines()))
+
+
+def _parts(contents: Contents, block: str) -> Iterator[Table | Text]:
+    yield Text("\n".join(map(printable, _summary(contents))))
+    if contents.codes or contents.inert:
+        yield _sizes(contents, block)
+    if contents.codes:
+        yield _gpus(contents)
+    libraries = [one for one in contents.libraries if one.codes or one.inert or nvidia_links(one.links)]
+    if libraries and contents.kind != "binary":
+        yield _libraries(contents, libraries)
+    if contents.notes:
+        yield Text("\n".join(printable(f"note: {note}") for note in contents.notes))
+
+
+def _summary(contents: Contents) -> Iterator[str]:
+    metadata = contents.metadata
+    kind = contents.libraries[0].format if contents.kind == "binary" else contents.kind
+    what = " ".join(filter(None, (kind, metadata.name, metadata.version)))
+    yield ", ".join(
+        filter(None, (what, contents.platform, f"{format_size(contents.bytes)} ({contents.bytes:,} bytes)"))
+    )
+    if not contents.codes:
+        yield "No device code of its own." if any(one.codes for one in contents.libraries) else "No device code."
+    if contents.cuda:
+        compression = f", compressed with {' and '.join(contents.compression)}" if contents.compression else ""
+        yield f"Built with CUDA {dotted(contents.cuda)}{compression}"
+    if need := lowest_driver(contents.own, builtin()):
+        yield f"Lowest driver: {dotted(need.on((contents.platform or '').partition('-')[0]))} ({need.why})"
+    if links := nvidia_links(contents.links):
+        yield f"Links {', '.join(links)}"
+
+
+def _size_table(first: str, contents: Contents, *more: Column) -> Table:
+    headings = ("Count", "Bytes", "Zipped" if contents.zipped else "Zipped (est.)")
+    numbers = (Column(heading, justify="right", no_wrap=True) for heading in headings)
+    return Table(Column(first, overflow="fold"), *numbers, *more, box=None, pad_edge=False)
+
+
+def _rows(holder: Contents | Library) -> list[Row]:
+    return [
+        *((str(size.code), size.count, size.bytes, size.packed_bytes) for size in holder.codes),
+        *((size.name, size.count, size.bytes, size.packed_bytes) for size in holder.inert),
+    ]
+
+
+def _cells(name: str, count: int | None, size: int | None, packed: int | None) -> list[str]:
+    sizes = ("" if value is None else format_size(value) for value in (size, packed))
+    return [printable(name), str(count or ""), *sizes]
+
+
+def _sizes(contents: Contents, block: str) -> Table:
+    """Shares are of the file as it lies on disk. A tar's members have no packed size, so there they are of the code."""
+    rows = _rows(contents)
+    if bundled := [library for library in contents.libraries if library.bundled]:
+        packed = sum(one.packed_bytes or 0 for one in bundled) if contents.zipped else None
+        rows.append(("NVIDIA's libraries", len(bundled), sum(one.bytes for one in bundled), packed))
+    weights = [(packed or 0) if contents.zipped else size for _, _, size, packed in rows]
+    cells = [_cells(*row) for row in rows]
+    if contents.kind != "tar":
+        weights.append(rest := max(contents.bytes - sum(weights), 0))
+        cells.append(_cells("everything else", None, *((None, rest) if contents.zipped else (rest, None))))
+    table = _size_table("Code", contents, Column("Share", justify="right"), Column(no_wrap=True, overflow="crop"))
+    for row, weight in zip(cells, weights, strict=True):
+        bar = Text(block * round(_BAR * weight / max(*weights, 1)), style="cyan")
+        table.add_row(*row, f"{weight / max(sum(weights), 1):.0%}", bar)
+    return table
+
+
+def _gpus(contents: Contents) -> Table:
+    catalog = builtin()
+    devices = [device for device in catalog.capabilities if fits_cpu(contents, device, catalog)]
+    found = {device: support(contents.own, device, catalog) for device in devices}
+    table = Table("Capability", "Level", "From", "Driver", Column("GPUs", overflow="fold"), box=None, pad_edge=False)
+    # Neighbours that have nothing share a row, since most files leave out a decade of GPUs.
+    for _, run in groupby(devices, key=lambda device: device if found[device].level else None):
+        first, *others = run
+        one = found[first]
+        table.add_row(
+            f"{first} to {others[-1]}" if others else str(first),
+            Text(str(one.level), style=_COLOURS.get(one.level, "green")),
+            str(one.code or ""),
+            str(one.driver.branch) if one.driver else "",
+            ", ".join(describe(device, catalog, 1 if others else 4) for device in (first, *others)),
+        )
+    return table
+
+
+def _libraries(contents: Contents, libraries: list[Library]) -> Table:
+    table = _size_table("Library", contents)
+    libraries = sorted(libraries, key=lambda library: (not library.codes, -(library.packed_bytes or library.bytes)))
+    for library in libraries[:_MOST_LIBRARIES]:
+        name = library.path + " (NVIDIA's)" * library.bundled
+        table.add_row(*_cells(name, None, library.bytes, library.packed_bytes), style="bold")
+        for code, *sizes in _rows(library):
+            table.add_row(*_cells(f"  {code}", *sizes))
+        for line in _details(library, contents):
+            table.add_row(Padding(printable(line), (0, 0, 0, 2), expand=False))
+    if more := len(libraries[_MOST_LIBRARIES:]):
+        table.add_row(f"and {more} smaller ones, which --format json lists")
+    return table
+
+
+def _details(library: Library, contents: Contents) -> Iterator[str]:
+    """What sets a library apart from its package."""
+    catalog = builtin()
+    if library.fatbins and library.format not in ("cubin", "ptx") and not library.bundled:
+        lacking = [
+            f"{device}{' (in part)' * bool(level)}"
+            for device in catalog.capabilities
+            if (level := support([library], device, catalog).level) <= Level.PARTIAL
+            and fits_cpu(contents, device, catalog)
+            and support(contents.own, device, catalog).level
+        ]
+        if lacking:
+            yield f"nothing for {', '.join(lacking)}"
+    if library.cuda and library.cuda != (contents.cuda or ())[: len(library.cuda)]:
+        yield f"built with CUDA {dotted(library.cuda)}"
+    if links := nvidia_links(library.links):
+        yield f"links {', '.join(links)}"
