@@ -65,13 +65,14 @@ class StreamSource(Source):
     ELF puts its section table last, so a library must be unpacked to its end before its start makes sense. Fatbin
     payloads are most of it and are never needed again, so leaving them out saves most of the writing.
 
-    `pull` gives the next piece and raises if there is none. `consumed` tells how much packed input has been used.
+    `pull` is told how many bytes are wanted, gives a piece of any length, and raises if there is none. `consumed`
+    tells how much packed input has been used.
     """
 
     def __init__(
         self,
         size: int,
-        pull: Callable[[], bytes],
+        pull: Callable[[int], bytes],
         spool: IO[bytes],
         consumed: Callable[[], int] | None = None,
         *,
@@ -87,7 +88,7 @@ class StreamSource(Source):
     def _fill(self, end: int, *, keep: bool) -> None:
         offsets = self._offsets
         while offsets[-1] < end:
-            self._last = piece = self._pull()
+            self._last = piece = self._pull(end - offsets[-1])
             offsets.append(offsets[-1] + len(piece))
             self._packed.append(self._consumed() if self._consumed else 0)
             if keep or offsets[-1] > end:

@@ -42,7 +42,7 @@ def read_tar(path: Path, reading: Reading) -> list[Member]:
                     if info.isreg():
                         name = info.name.removeprefix("./")
                         with naming(name), spool() as room:
-                            pull = partial(archive.extractfile(info).read, _PIECE)  # type: ignore[union-attr]
+                            pull = partial(_piece, archive.extractfile(info))
                             members[name] = read_member(name, StreamSource(info.size, pull, room))
         except (tarfile.TarError, RecursionError) as error:
             if stream.tell() <= tarfile.BLOCKSIZE:
@@ -50,6 +50,10 @@ def read_tar(path: Path, reading: Reading) -> list[Member]:
             raise DamagedError(f"the tar archive is cut short or corrupt ({error})") from None
         stream.check_end()
     return list(members.values())
+
+
+def _piece(member: Any, _wanted: int) -> bytes:
+    return bytes(member.read(_PIECE))
 
 
 class _Stream:

@@ -139,9 +139,11 @@ class _Inflater:
     def used(self) -> int:
         return self._used
 
-    def next_piece(self) -> bytes:
-        """Nothing only at the true end."""
-        while (piece := self._decompress()) == b"":
+    def next_piece(self, wanted: int = 0) -> bytes:
+        """Nothing only at the true end. The steps are longer while the place that is wanted lies far ahead."""
+        expected = wanted * self._info.compress_size // max(self._info.file_size, 1)
+        step = min(max(expected // 4, self._step), 8 * self._step)
+        while (piece := self._decompress(step)) == b"":
             pass
         if piece is None:
             if self._produced != self._info.file_size:
@@ -156,26 +158,26 @@ class _Inflater:
         return piece
 
     def finish(self) -> None:
-        self._step = _LONGEST_PIECE
+        self._step = 4 * _LONGEST_STEP
         while self.next_piece():
             pass
 
-    def _decompress(self) -> bytes | None:
+    def _decompress(self, step: int) -> bytes | None:
         decompressor = self._decompressor
         if not decompressor:
-            return self._input() or None
+            return self._input(step) or None
         if decompressor.eof:
             return None
         hungry = decompressor.needs_input
-        data = self._input() if hungry else b""
+        data = self._input(step) if hungry else b""
         try:
             piece: bytes = decompressor.decompress(data, _LONGEST_PIECE)
         except CORRUPT:
             raise DamagedError("its compressed data is corrupt") from None
         return None if hungry and not data and not piece else piece
 
-    def _input(self) -> bytes:
-        data = self._file.read(min(self._step, self._info.compress_size - self._used))
+    def _input(self, step: int) -> bytes:
+        data = self._file.read(min(step, self._info.compress_size - self._used))
         first, self._used = not self._used, self._used + len(data)
         self._advance(len(data))
         if first and self._info.compress_type == zipfile.ZIP_LZMA:

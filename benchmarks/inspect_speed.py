@@ -1,0 +1,119 @@
+"""Time `matrixgen inspect` against `unzip` plus `cuobjdump`, and measure its memory on a 2 GB library. Linux only.
+
+Run from the repository root, after `make tools`: .venv/bin/python -m benchmarks.inspect_speed
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.binaries.samples import elf, fatbin, noise
+from tests.released import WHEELS, released_wheel
+
+MIB = 2**20
+MOST_RATIO, MOST_MEMORY = 0.30, 150 * MIB
+INSPECT = [sys.executable, "-m", "matrixgen", "inspect"]
+# The floor for any reader: the largest member through the same library, with nothing done with the bytes.
+INFLATE = """
+import sys, zipfile
+from isal import isal_zlib
+zipfile.zlib, zipfile.crc32 = isal_zlib, isal_zlib.crc32
+with zipfile.ZipFile(sys.argv[1]) as archive, archive.open(max(archive.infolist(), key=lambda i: i.file_size)) as file:
+    while file.read(65536): pass
+"""
+UNZIP_AND_LIST = """
+unzip -q "$1" -d "$2/wheel" && "$3" -lelf -lptx "$2"/wheel/onnxruntime/capi/libonnxruntime_providers_cuda.so
+"""
+
+
+class Run(NamedTuple):
+    wall: float
+    cpu: float
+    memory: int
+    output: bytes
+
+
+def run(*command: object) -> Run:
+    start = time.perf_counter()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return Run(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output)
+
+
+def report(name: str, runs: list[Run]) -> Run:
+    wall, cpu = (statistics.median(getattr(one, field) for one in runs) for field in ("wall", "cpu"))
+    memory = max(one.memory for one in runs)
+    print(f"{name:<44} {wall:6.2f} s wall {cpu:6.2f} s CPU {memory / MIB:6.0f} MiB", flush=True)
+    return Run(wall, cpu, memory, runs[0].output)
+
+
+def write_large_library(folder: Path) -> tuple[Path, Path, int]:
+    """A made-up 2 GB library, bare and in a wheel. Written piece by piece, as a child's peak memory starts at ours."""
+    one = fatbin("80-real;90a-real;90-virtual", noise(16 * 1024) * 16)
+    count = 2 * 10**9 // len(one) + 1
+    head, _, tail = elf(one).partition(one)
+    growth = (count - 1) * len(one)
+    head, tail = bytearray(head), bytearray(tail)
+    # The offset of the section table, the size of .nv_fatbin and the offset of the names after it.
+    for part, at in ((head, 40), (tail, len(tail) - 96), (tail, len(tail) - 40)):
+        part[at : at + 8] = (int.from_bytes(part[at : at + 8], "little") + growth).to_bytes(8, "little")
+    library, wheel = folder / "large.so", folder / "large.whl"
+    with library.open("wb") as file:
+        file.writelines([head, *[one] * count, tail])
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.write(library, library.name)
+    return library, wheel, count
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--cuobjdump", default=WHEELS.parent / "conda/bin/cuobjdump", help="CUDA 12.9's")
+    args = parser.parse_args()
+    wheel, second = released_wheel("onnxruntime-gpu", "1.23.0"), released_wheel("onnxruntime-gpu", "1.23.2")
+
+    rounds = []
+    for _ in range(args.runs):
+        with tempfile.TemporaryDirectory() as folder:
+            baseline = run("sh", "-c", UNZIP_AND_LIST, "sh", wheel, folder, args.cuobjdump)
+        inflating = run(sys.executable, "-c", INFLATE, wheel)
+        rounds.append((baseline, inflating, run(*INSPECT, wheel), run(*INSPECT, wheel, second)))
+    names = (
+        "unzip, then cuobjdump -lelf -lptx",
+        "inflating the largest member alone",
+        "inspect",
+        "inspect, two wheels",
+    )
+    baseline, inflating, ours, both = map(report, names, map(list, zip(*rounds, strict=True)))
+
+    peaks = [ours.memory, both.memory]
+    with tempfile.TemporaryDirectory() as folder:
+        *paths, count = write_large_library(Path(folder))
+        for name, path in zip(("inspect, a 2 GB library", "inspect, the same in a wheel"), paths, strict=True):
+            large = report(name, [run(*INSPECT, path, "--format", "json")])
+            if [code["count"] for code in json.loads(large.output)["files"][0]["codes"]] != [count] * 3:
+                sys.exit(f"{name}: the counts are wrong")
+            peaks.append(large.memory)
+
+    ratio = ours.wall / baseline.wall
+    print(f"\ninspect takes {ratio:.2f}x the wall time of unzip and cuobjdump (at most {MOST_RATIO:.2f}x is allowed)")
+    print(
+        f"inflating alone takes {inflating.wall / ours.wall:.0%} of that; two wheels take {both.wall / ours.wall:.2f}x one"
+    )
+    print(f"the highest peak of memory is {max(peaks) / MIB:.0f} MiB (at most {MOST_MEMORY // MIB} MiB is allowed)")
+    return int(ratio > MOST_RATIO or max(peaks) > MOST_MEMORY)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
