@@ -92,3 +92,9 @@ def _needs(library: Library, catalog: Catalog, *, jit: bool) -> Iterator[DriverN
 
 def _highest(needs: Iterable[DriverNeed | None]) -> DriverNeed | None:
     return max(filter(None, needs), key=lambda need: (need.branch, need.linux), default=None)
+
+
+def listed(libraries: Iterable[str], most: int = 8) -> str:
+    """Library names for a message, each once."""
+    names = list(dict.fromkeys(libraries))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

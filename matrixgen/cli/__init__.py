@@ -13,6 +13,7 @@ COMMANDS = {
     "check": "run the rules on a policy",
     "show": "print the resolved targets and the line that set each value",
     "inspect": "tell what a built package holds, and which GPUs run it",
+    "verify": "check built packages against their targets",
     "explain": "say why a rule exists, and how to fix or waive it",
 }
 

@@ -7,7 +7,7 @@ from matrixgen.binaries.arguments import named_paths, with_packages
 from matrixgen.binaries.contents import CodeSize, Contents, InertSize, Library
 from matrixgen.binaries.library import ARCHIVE_NAME
 from matrixgen.binaries.nvidia import nvidia_links
-from matrixgen.binaries.support import fits_cpu, lowest_driver, support
+from matrixgen.binaries.support import fits_cpu, listed, lowest_driver, support
 from matrixgen.cli.output import print_json, printable
 from matrixgen.cli.reading import add_limit, read_files
 from matrixgen.cuda.catalog import Gpu, builtin
@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="only say whether this GPU runs it, and exit with 1 if not; may be repeated",
     )
     add_limit(parser)
-    parser.add_argument("--format", choices=("text", "json"), default="text")
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print (default: text)")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -67,7 +67,7 @@ def _answer(contents: Contents, gpu: Gpu) -> tuple[bool, str]:
         held = ", ".join(str(size.code) for size in contents.codes) or "no device code"
         return False, f"No: {name} has nothing for {gpu}. It holds {held}."
     if found.level is Level.PARTIAL:
-        return False, f"Only in part: {name} has nothing for {gpu} in {', '.join(map(str, found.gaps))}."
+        return False, f"Only in part: {name} has nothing for {gpu} in {listed(map(str, found.gaps))}."
     how = {
         Level.EXACT: f"from its own cubin, {found.code}",
         Level.COMPATIBLE: f"from a compatible cubin, {found.code}",

@@ -1,0 +1,82 @@
+"""Rules on the device code that a built file really has."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from matrixgen.binaries.contents import Library
+from matrixgen.binaries.support import fatbin_groups, listed, support
+from matrixgen.checks.coverage import check_future, check_promises, promise_place
+from matrixgen.checks.findings import Finding, finding
+from matrixgen.cuda.codes import Code
+from matrixgen.cuda.loading import Level, level
+from matrixgen.cuda.spellings import cmake_list
+from matrixgen.policy.project import Target
+
+_FOLLOW_THE_LIST = "build every file with the target's whole list"
+
+
+def check_codes(target: Target, libraries: Sequence[Library]) -> Iterator[Finding]:
+    codes = sorted({code for library in libraries for group in library.fatbins for code in group.codes})
+    if not codes:
+        message = f"It has no kernels of its own for {target.platform.name}."
+        yield finding("no-device-code", target, target.place("gpus"), message, "check that the build found CUDA")
+        return
+    yield from _check_list(target, codes)
+    yield from _check_whole(target, codes)
+    yield from _check_parts(target, libraries, codes)
+    yield from _check_future_parts(target, libraries)
+
+
+def _check_list(target: Target, codes: Sequence[Code]) -> Iterator[Finding]:
+    place = target.place("gpus", "archs")
+    for code in target.codes:
+        if code not in codes:
+            message = f"It lacks {code}, and has {cmake_list(codes)}."
+            advice = "find where the list changes on its way to nvcc: an unquoted semicolon, or the project's CMake"
+            yield finding("arch-missing", target, place, message, advice, str(code))
+    for code in codes:
+        if code not in target.codes:
+            message, advice = f"It has {code}, which the target does not list.", "stop the build adding it, or list it"
+            yield finding("arch-unexpected", target, place, message, advice, str(code), error=False)
+
+
+def _check_whole(target: Target, codes: Sequence[Code]) -> Iterator[Finding]:
+    """The rules of `check`, whose advice to change the list is wrong where the list was right."""
+
+    def check(some: Sequence[Code]) -> list[Finding]:
+        return [*check_promises(target, some), *check_future(target, some)]
+
+    in_policy = {(one.rule, one.subject) for one in check(target.codes)}
+    for one in check(codes):
+        advice = one.help if (one.rule, one.subject) in in_policy else f"the policy is right: {_FOLLOW_THE_LIST}"
+        yield replace(one, message=one.message.replace("the list has", "the file has"), help=advice)
+
+
+def _check_parts(target: Target, libraries: Sequence[Library], codes: Sequence[Code]) -> Iterator[Finding]:
+    """What the file as a whole has, but some of its fatbins lack."""
+    for wish in target.wishes:
+        gpu, place = wish.gpu, promise_place(target, wish)
+        found = support(libraries, gpu.capability, target.catalog)
+        error = gpu.verified and wish.kind != "prefer"
+        if found.level is Level.PARTIAL:
+            message = f"{gpu} has no code to run in {listed(map(str, found.gaps))}."
+            advice = f"{_FOLLOW_THE_LIST}, or waive this if those kernels are never called on that GPU"
+            yield finding("gpu-partly-covered", target, place, message, advice, gpu.name, error=error)
+        elif wish.kind == "tune" and found.level < target.level(gpu.capability, codes) == Level.EXACT:
+            untuned = (
+                library.path
+                for library, group in fatbin_groups(libraries)
+                if level(group.codes, gpu.capability, target.catalog, library.cuda) < Level.EXACT
+            )
+            message = f"{gpu} has no cubin of its own in part of {listed(untuned)}."
+            yield finding("gpu-not-tuned", target, place, message, _FOLLOW_THE_LIST, gpu.name, error=error)
+
+
+def _check_future_parts(target: Target, libraries: Sequence[Library]) -> Iterator[Finding]:
+    future, groups = target.settings.gpus.future, fatbin_groups(libraries)
+    lacking = [library.path for library, group in groups if not any(code.reaches_future for code in group.codes)]
+    some_have = any(code.reaches_future for one in libraries for group in one.fatbins for code in group.codes)
+    if future is not False and lacking and some_have:
+        message = f"GPUs that are not yet released will have no code to run in part of {listed(lacking)}."
+        place = target.place("gpus", "archs")
+        yield finding("no-future-ptx", target, place, message, _FOLLOW_THE_LIST, error=bool(future))

@@ -1,0 +1,112 @@
+"""Whether a wheel's `Requires-Dist` agrees with the pins."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from matrixgen.binaries.contents import Contents
+from matrixgen.checks.findings import Finding, finding
+from matrixgen.cuda.versions import dotted
+from matrixgen.errors import InputError, Place
+from matrixgen.files.paths import shown
+from matrixgen.policy.pins import Pin
+from matrixgen.policy.project import Target
+
+_FOR_CUDA = re.compile(r"(.+)-cu([0-9]{2})")
+_RUNTIME = "nvidia-cuda-runtime"
+
+
+def check_requirements(target: Target, contents: Contents) -> Iterator[Finding]:
+    if contents.kind != "wheel":
+        return
+    requirements = [one for one in _parsed(contents) if _applies(one, target, contents.metadata.tags)]
+    owners = {_stem(pin.pypi): pin for pin in target.pins.values() if pin.pypi}
+    faults: dict[str, list[str]] = {name: [] for name in target.pins}
+    for stem in dict.fromkeys([*owners, *(_stem(one.name) for one in requirements)]):
+        if pin := owners.get(stem, target.pins["cuda"] if stem.startswith("nvidia-") else None):
+            named = [one for one in requirements if _stem(one.name) == stem]
+            faults[pin.name] += _faults(target, pin, stem, named)
+    for name, found in faults.items():
+        if found:
+            message = f"{name} is pinned to {target.pins[name].version}, but the wheel {'; '.join(found)}."
+            advice = "make the project's dependencies and the pin agree"
+            yield finding("pin-mismatch", target, target.place("pins", name), message, advice, name)
+
+
+def _faults(target: Target, pin: Pin, stem: str, named: Sequence[Requirement]) -> Iterator[str]:
+    is_pin = stem == _stem(pin.pypi or "")  # Otherwise it is a part of the toolkit, with versions of its own.
+    majors = (None, _major(pin.pypi or "") or target.cuda[0])
+    fitting = [one for one in named if _major(one.name) in majors]
+    # Extras may offer one variant for each CUDA major.
+    yield from (f"requires {_short(one)}" for one in named if one not in fitting and not (fitting and _extras(one)))
+    if not is_pin and stem != _RUNTIME:
+        return
+    admitting = [one for one in fitting if _admits(one.specifier, pin.version if is_pin else dotted(target.cuda[:2]))]
+    yield from (f"requires {_short(one)}" for one in fitting if one not in admitting and not (admitting and _extras(one)))
+    if is_pin and pin.bundle:
+        yield from (f"requires {_short(one)}, which it is to bundle" for one in admitting if not _extras(one))
+    elif is_pin and pin.requires and not named:
+        yield f"does not require {pin.pypi}{pin.requires}"
+    elif is_pin and pin.requires and all(one.specifier != SpecifierSet(pin.requires) for one in admitting):
+        yield from (f"requires {_short(one)}, not {pin.requires}" for one in admitting)
+
+
+def _parsed(contents: Contents) -> Iterator[Requirement]:
+    for line in contents.metadata.requires:
+        try:
+            yield Requirement(line)
+        except InvalidRequirement:
+            cause = f"Requires-Dist: {line[:200]} is not a valid requirement"
+            raise InputError.at(Place(shown(contents.path)), cause, "correct it: pip would refuse the wheel") from None
+
+
+def _stem(name: str) -> str:
+    return _FOR_CUDA.sub(r"\1", canonicalize_name(name))
+
+
+def _major(name: str) -> int | None:
+    match = _FOR_CUDA.fullmatch(canonicalize_name(name))
+    return int(match[2]) if match else None
+
+
+def _short(requirement: Requirement) -> str:
+    return f"{requirement.name}{requirement.specifier}"
+
+
+def _extras(requirement: Requirement) -> list[str]:
+    return re.findall(r'extra == "([^"]*)"', str(requirement.marker))
+
+
+def _applies(requirement: Requirement, target: Target, tags: Sequence[str]) -> bool:
+    """On the target's machines, not on this one, and with any extra."""
+    windows = target.platform.os == "windows"
+    python = next((f"3.{match[1]}" for tag in tags if (match := re.match(r"cp3([0-9]+)", tag))), "3.12")
+    machine = {
+        "os_name": "nt" if windows else "posix",
+        "sys_platform": "win32" if windows else "linux",
+        "platform_system": "Windows" if windows else "Linux",
+        "platform_machine": "AMD64" if windows else target.platform.cpu,
+        "python_version": python,
+        "python_full_version": f"{python}.0",
+    }
+    with suppress(UndefinedComparison, UndefinedEnvironmentName, InvalidVersion, KeyError):
+        if marker := requirement.marker:
+            return any(marker.evaluate({**machine, "extra": extra}) for extra in ["", *_extras(requirement)])
+    return True
+
+
+def _admits(specifier: SpecifierSet, version: str) -> bool:
+    """At the precision written: a pin of 2.9 agrees with ==2.9.1, and 13.0.3 with ==13.0.3.0."""
+    candidates = [version]
+    if re.fullmatch(r"[0-9]+(\.[0-9]+){0,2}", version):
+        bounds = (clause.version.removesuffix(".*") for clause in specifier)
+        candidates += [f"{version}.9999", *(bound for bound in bounds if re.match(rf"{re.escape(version)}[.+]", bound))]
+    with suppress(InvalidVersion):
+        return any(specifier.contains(Version(candidate), prereleases=True) for candidate in candidates)
+    return False
