@@ -24,7 +24,8 @@ _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _COMPRESSIONS = {0x2000: "lz4", 0x8000: "zstd"}
 
 _LARGEST_EMPTY_CUBIN = 8192
-_LARGEST_SAMPLE = 2 * MIB
+# One cubin of each fatbin is unpacked, within these limits, to learn which toolkit wrote it.
+_LARGEST_SAMPLE, _MOST_SAMPLED = 2 * MIB, 128 * MIB
 _WINDOW = 256 * 1024
 _MOST_FALSE_STARTS = 1000
 
@@ -59,7 +60,7 @@ class FatbinReader:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._entries_read = 0
+        self._entries_read = self._unpacked = 0
         self._found: dict[int, Fatbin] = {}
 
     def search(self) -> list[Fatbin]:
@@ -88,10 +89,10 @@ class FatbinReader:
             start = fatbin.end
 
     def _zeros(self, start: int, end: int) -> int:
-        data = self._source.read(start, min(end - start, _HEADER.size))
+        """Short at first, so that the usual few bytes of padding do not lead into a payload that was skipped."""
+        data = self._source.read(start, min(end - start, _ENTRY.size))
         if not any(data):
-            # A read that stops at a multiple of 4 KiB stays clear of any payload that was skipped.
-            data = self._source.read(start, min(end - start, 4096 - start % 4096))
+            data = self._source.read(start, min(end - start, 4096))
         return len(data) - len(data.lstrip(b"\0"))
 
     def _find(self, offset: int) -> int | None:
@@ -115,9 +116,8 @@ class FatbinReader:
         entries: list[Entry] = []
         toolkit, empty = None, True
         while offset < end:
-            first_cubin = not toolkit and all(entry.kind != CUBIN for entry in entries[-4:])
-            largest = _LARGEST_SAMPLE if first_cubin else _LARGEST_EMPTY_CUBIN * empty
-            entry, cubin = self._entry(offset, end, largest)
+            sampling = not toolkit and self._unpacked < _MOST_SAMPLED
+            entry, cubin = self._entry(offset, end, _LARGEST_SAMPLE if sampling else _LARGEST_EMPTY_CUBIN * empty)
             toolkit = toolkit or cubin_toolkit(cubin)
             empty = empty and cubin_is_empty(cubin)
             entries.append(entry)
@@ -144,6 +144,7 @@ class FatbinReader:
         image = b""
         if kind == CUBIN and max(stored, size) <= largest:
             image = unpack(self._source.read(start + header, stored), compression, size)
+            self._unpacked += size
         capability = Capability.from_number(number)
         return Entry(kind, capability, suffix, start, start + header + padded, (major, minor), compression), image
 

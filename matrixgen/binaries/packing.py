@@ -9,7 +9,7 @@ from matrixgen.binaries.fatbin import Entry
 from matrixgen.binaries.sources import Source
 
 _WINDOW = 32 * 1024  # As far as deflate looks back.
-_SAMPLES = 64
+_FEWEST_SAMPLES, _MOST_SAMPLES = 8, 64
 
 
 def packed_bytes(source: Source, entries: Sequence[Entry]) -> int:
@@ -22,17 +22,18 @@ def _estimate(source: Source, entries: Sequence[Entry]) -> int:
     """Deflate evenly spaced samples, since deflating it all would take minutes for a large library."""
     starts = [0, *accumulate(entry.end - entry.start for entry in entries)]
     total = starts.pop()
-    if total <= _SAMPLES * _WINDOW:
+    samples = min(max(total // (4 * _WINDOW), _FEWEST_SAMPLES), _MOST_SAMPLES)
+    if total <= samples * _WINDOW and len(entries) <= _MOST_SAMPLES:
         return round(sum(_deflated(source, entry.start, entry.end) for entry in entries))
     ratios = []
-    for sample in range(_SAMPLES):
-        position = total * (2 * sample + 1) // (2 * _SAMPLES)
+    for sample in range(samples):
+        position = total * (2 * sample + 1) // (2 * samples)
         index = bisect_right(starts, position) - 1
         entry = entries[index]
         start = entry.start + (position - starts[index]) // _WINDOW * _WINDOW
         end = min(start + _WINDOW, entry.end)
         ratios.append(_deflated(source, start, end) / (end - start))
-    return round(total * sum(ratios) / _SAMPLES)
+    return round(total * sum(ratios) / samples)
 
 
 def _deflated(source: Source, start: int, end: int) -> int:

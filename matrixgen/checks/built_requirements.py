@@ -48,7 +48,9 @@ def _faults(target: Target, pin: Pin, stem: str, named: Sequence[Requirement]) -
     if not is_pin and stem != _RUNTIME:
         return
     admitting = [one for one in fitting if _admits(one.specifier, pin.version if is_pin else dotted(target.cuda[:2]))]
-    yield from (f"requires {_short(one)}" for one in fitting if one not in admitting and not (admitting and _extras(one)))
+    yield from (
+        f"requires {_short(one)}" for one in fitting if one not in admitting and not (admitting and _extras(one))
+    )
     if is_pin and pin.bundle:
         yield from (f"requires {_short(one)}, which it is to bundle" for one in admitting if not _extras(one))
     elif is_pin and pin.requires and not named:
