@@ -109,7 +109,7 @@ class Contents:
         sizes = [size for library in self.own for size in library.inert]
         return tuple(
             InertSize(name, *_sums(size for size in sizes if size.name == name))
-            for name in sorted({size.name for size in sizes})
+            for name in sorted({size.name for size in sizes}, key=inert_order)
         )
 
     @property
@@ -124,6 +124,11 @@ class Contents:
     @property
     def compression(self) -> tuple[str, ...]:
         return tuple(sorted({method for library in self.own for method in library.compression}))
+
+
+def inert_order(name: str) -> tuple[int, str]:
+    """80-lto comes before 100-lto."""
+    return len(name.partition("-")[0].rstrip("af")), name
 
 
 def _sums(sizes: Iterable[CodeSize | InertSize]) -> tuple[int, int, int]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from matrixgen.binaries.sources import DamagedError, DroppedError, Source, View
@@ -12,7 +11,6 @@ from matrixgen.cuda.versions import Version, parse_version
 from matrixgen.errors import BadValueError
 
 _MOST_SECTIONS = 200_000
-_MOST_NEEDS = 2000
 _ELF_CPUS = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_PPC64": "ppc64le", "EM_386": "i686"}
 _PE_CPUS = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "i686"}
 _GLIBC = re.compile(r"GLIBC_([0-9]{1,3}(?:\.[0-9]{1,3}){1,2})")
@@ -65,7 +63,7 @@ def read_elf(source: Source) -> Host:
             return next((elf.get_section(n) for n, (_, header) in enumerate(sections) if header.sh_type == kind), None)
 
         dynamic = first("SHT_DYNAMIC") if sections else next(elf.iter_segments("PT_DYNAMIC"), None)
-        tags = islice(dynamic.iter_tags(), _MOST_NEEDS) if dynamic else ()
+        tags = dynamic.iter_tags() if dynamic else ()
         return Host(
             platform=f"linux-{cpu}",
             linked=spans(".nv_fatbin") if sections else None,
@@ -94,8 +92,8 @@ def _elf_sections(elf: Any, source: Source) -> list[tuple[str, Any]]:
 
 
 def _newest_glibc(needs: Any) -> Version | None:
-    files = islice(needs.iter_versions(), _MOST_NEEDS) if needs else ()
-    names = islice((version.name for _, versions in files for version in versions), _MOST_NEEDS)
+    files = needs.iter_versions() if needs else ()
+    names = (version.name for _, versions in files for version in versions)
     matches = (_GLIBC.fullmatch(_GLIBC_FEATURES.get(name, name)) for name in names)
     return max((parse_version(match[1]) for match in matches if match), default=None)
 

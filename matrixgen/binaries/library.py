@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from matrixgen.binaries import images
-from matrixgen.binaries.contents import CodeSize, FatbinGroup, Format, InertSize, Library
+from matrixgen.binaries.contents import CodeSize, FatbinGroup, Format, InertSize, Library, inert_order
 from matrixgen.binaries.fatbin import CUBIN, LTO, MAGIC, PTX, SIGNATURE, Entry, Fatbin, FatbinReader
 from matrixgen.binaries.hosts import Host, is_pe, read_elf, read_pe
 from matrixgen.binaries.nvidia import linked_major
@@ -106,7 +106,7 @@ def _library(
         format=form,
         bytes=source.size,
         codes=tuple(CodeSize(code, *sizes(by_code[code])) for code in sorted(by_code)),
-        inert=tuple(InertSize(name, *sizes(inert[name])) for name in sorted(inert)),
+        inert=tuple(InertSize(name, *sizes(inert[name])) for name in sorted(inert, key=inert_order)),
         fatbins=_groups(linked, relocatable),
         cuda=max(filter(None, [ptx_cuda, *(fatbin.toolkit for fatbin in linked)]), default=None),
         ptx_cuda=ptx_cuda,
@@ -139,8 +139,12 @@ def _groups(linked: Sequence[Fatbin], relocatable: Sequence[Fatbin]) -> tuple[Fa
         for code in set().union(*parts)
         if all(code in part or any(other.reaches_future and other <= code for other in part) for part in parts)
     }
-    offers = [codes(fatbin) for fatbin in [fatbin for fatbin in linked if not fatbin.empty]]
-    counts = Counter(
-        tuple(sorted(offer if any(code.ptx for code in offer) else offer | relinkable)) for offer in offers if offer
-    )
+    unlinked = {code for fatbin in relocatable for code in codes(fatbin) if not code.ptx}
+
+    def offer(held: set[Code]) -> tuple[Code, ...]:
+        """A library may mix `-rdc` files with others. What was linked has no PTX, and no cubin that its parts lack."""
+        was_linked = held <= unlinked if unlinked else not any(code.ptx for code in held)
+        return tuple(sorted(held | relinkable if was_linked else held))
+
+    counts = Counter(offer(held) for fatbin in linked if not fatbin.empty and (held := codes(fatbin)))
     return tuple(FatbinGroup(*group) for group in sorted(counts.items()))

@@ -11,6 +11,7 @@ from matrixgen.errors import BadValueError
 from matrixgen.units import MIB
 
 _LONGEST_READ = 16 * MIB
+_MOST_HEADER_READS = 30_000
 _DROPPED = -1
 
 
@@ -121,14 +122,17 @@ class StreamSource(Source):
 
 
 class View(io.RawIOBase):
-    """A source as the file that pyelftools wants, and as the sliceable buffer that pefile wants."""
+    """A source as the file that pyelftools wants, and as the sliceable buffer that pefile wants.
+
+    Both believe the counts in a header, so the reads are limited. A real library takes a few thousand at most.
+    """
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._position = 0
+        self._position = self._reads = 0
 
     def read(self, size: int = -1) -> bytes:
-        data = self._source.read(self._position, self._source.size if size < 0 else size)
+        data = self._take(self._position, self._source.size if size < 0 else size)
         self._position += len(data)
         return data
 
@@ -141,4 +145,10 @@ class View(io.RawIOBase):
 
     def __getitem__(self, span: slice) -> bytes:
         start, stop, _ = span.indices(self._source.size)
-        return self._source.read(start, stop - start)
+        return self._take(start, stop - start)
+
+    def _take(self, offset: int, length: int) -> bytes:
+        self._reads += 1
+        if self._reads > _MOST_HEADER_READS:
+            raise DamagedError("a table in its headers does not end")
+        return self._source.read(offset, length)

@@ -65,7 +65,8 @@ def _summary(contents: Contents) -> Iterator[str]:
         compression = f", compressed with {' and '.join(contents.compression)}" if contents.compression else ""
         yield f"Built with CUDA {dotted(contents.cuda)}{compression}"
     if need := lowest_driver(contents.own, builtin()):
-        yield f"Lowest driver: {dotted(need.on((contents.platform or '').partition('-')[0]))} ({need.why})"
+        release = need.on((contents.platform or "").partition("-")[0])
+        yield f"Lowest driver: {'.'.join(f'{part:02}' for part in release)} ({need.why})"
     if links := nvidia_links(contents.links):
         yield f"Links {', '.join(links)}"
 

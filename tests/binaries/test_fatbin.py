@@ -119,3 +119,10 @@ def test_a_flood_of_entries_stops_at_the_limit(monkeypatch):
 def test_an_entry_of_an_unknown_kind_is_shown_but_serves_nothing():
     library = read_member("x", whole(fatbin("80-real", kind=32))).library
     assert (library.codes, library.fatbins, [size.name for size in library.inert]) == ((), (), ["kind-32"])
+
+
+def test_a_table_that_claims_no_end_stops_at_once():
+    data = bytearray(elf(glibc=["GLIBC_2.17"]))
+    struct.pack_into("<I", data, len(data) - 2 * 64 + 44, 2**32 - 1)
+    with pytest.raises(DamagedError, match="does not end"):
+        read_member("x", whole(bytes(data)))

@@ -96,6 +96,11 @@ def test_a_relocatable_build_is_only_as_portable_as_its_parts(cli, tmp_path):
         assert fields(cli, "a.so")[0]["capabilities"]["9.0"] == level
 
 
+def test_a_relocatable_builds_ptx_does_not_serve_other_fatbins(cli, tmp_path):
+    (tmp_path / "a.so").write_bytes(elf(fatbin("80-real") + fatbin("86-real"), relocatable=fatbin("80")))
+    assert fields(cli, "a.so")[0]["capabilities"]["9.0"] == "partial"
+
+
 def test_folders_and_patterns(cli, built, tmp_path):
     for argument in ("dist", "dist/*.whl", "**/*.whl"):
         assert [file["path"] for file in fields(cli, argument, built)] == [f"dist/{WHEEL}"]

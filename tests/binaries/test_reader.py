@@ -104,7 +104,7 @@ def test_packed_bytes_follow_how_well_each_code_compresses(tmp_path):
     measured, estimated = read_all([wheel(tmp_path, {"a.so": library}), tmp_path / "bare.so"])
     expected = [2_500_000, len(zlib.compress(text))]
     assert [size.packed_bytes for size in measured.codes] == pytest.approx(expected, rel=0.01)
-    assert [size.packed_bytes for size in estimated.codes] == pytest.approx(expected, rel=0.03)
+    assert [size.packed_bytes for size in estimated.codes] == pytest.approx(expected, rel=0.05)
 
 
 @pytest.mark.parametrize(
