@@ -23,11 +23,14 @@ MOST_RATIO, MOST_MEMORY = 0.30, 150 * MIB
 INSPECT = [sys.executable, "-m", "matrixgen", "inspect"]
 # The floor for any reader: the largest member through the same library, with nothing done with the bytes.
 INFLATE = """
-import sys, zipfile
-from isal import isal_zlib
-zipfile.zlib, zipfile.crc32 = isal_zlib, isal_zlib.crc32
-with zipfile.ZipFile(sys.argv[1]) as archive, archive.open(max(archive.infolist(), key=lambda i: i.file_size)) as file:
-    while file.read(65536): pass
+import struct, sys, zipfile
+from isal import igzip_lib
+with open(sys.argv[1], "rb") as file:
+    file.seek(max(zipfile.ZipFile(file).infolist(), key=lambda info: info.file_size).header_offset + 26)
+    file.seek(sum(struct.unpack("<HH", file.read(4))), 1)
+    inflater = igzip_lib.IgzipDecompressor()
+    while not inflater.eof:
+        inflater.decompress(file.read(131072) if inflater.needs_input else b"", 1048576)
 """
 UNZIP_AND_LIST = """
 unzip -q "$1" -d "$2/wheel" && "$3" -lelf -lptx "$2"/wheel/onnxruntime/capi/libonnxruntime_providers_cuda.so

@@ -44,7 +44,9 @@ def read_tar(path: Path, reading: Reading) -> list[Member]:
                         with naming(name), spool() as room:
                             pull = partial(_piece, archive.extractfile(info))
                             members[name] = read_member(name, StreamSource(info.size, pull, room))
-        except (tarfile.TarError, RecursionError) as error:
+        except BadValueError:
+            raise
+        except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
             if stream.tell() <= tarfile.BLOCKSIZE:
                 raise BadValueError("there is no tar archive in it", "unpack it, and name what comes out") from None
             raise DamagedError(f"the tar archive is cut short or corrupt ({error})") from None

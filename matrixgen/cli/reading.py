@@ -38,7 +38,7 @@ def read_files(paths: Sequence[Path], max_expanded: str | None = None) -> list[C
         transient=True,
     )
     task = progress.add_task(
-        printable(paths[0].name) if len(paths) == 1 else f"{len(paths)} files",
+        printable(paths[0].name)[:32] if len(paths) == 1 else f"{len(paths)} files",
         total=sum(path.stat().st_size for path in paths) if all(map(Path.is_file, paths)) else None,
     )
     timer = Timer(_QUIET_SECONDS, progress.start)

@@ -19,7 +19,8 @@ from matrixgen.cuda.versions import dotted
 from matrixgen.files.paths import shown
 from matrixgen.units import format_size
 
-_BAR = 24
+_LONGEST_BAR = 24
+_BESIDE_BAR = 64
 _LOG_WIDTH = 120
 _MOST_LIBRARIES = 40
 _COLOURS = {Level.NONE: "red", Level.PARTIAL: "red", Level.JIT: "yellow"}
@@ -31,18 +32,20 @@ def print_contents(files: Sequence[Contents]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _LOG_WIDTH
+    block = "#" if console.options.ascii_only else "\N{FULL BLOCK}"
+    full_bar = block * min(console.width - _BESIDE_BAR, _LONGEST_BAR)
     with console.capture() as capture:
         for contents in files:
             console.print(printable(shown(contents.path)), style="bold", soft_wrap=True)
-            for part in _parts(contents, "#" if console.options.ascii_only else "\N{FULL BLOCK}"):
+            for part in _parts(contents, full_bar):
                 console.print(Padding(part, (0, 0, 1, 2), expand=False))
     print("\n".join(line.rstrip() for line in capture.get().rstrip().splitlines()))
 
 
-def _parts(contents: Contents, block: str) -> Iterator[Table | Text]:
+def _parts(contents: Contents, full_bar: str) -> Iterator[Table | Text]:
     yield Text("\n".join(map(printable, _summary(contents))))
     if contents.codes or contents.inert:
-        yield _sizes(contents, block)
+        yield _sizes(contents, full_bar)
     if contents.codes:
         yield _gpus(contents)
     libraries = [one for one in contents.libraries if one.codes or one.inert or nvidia_links(one.links)]
@@ -71,10 +74,10 @@ def _summary(contents: Contents) -> Iterator[str]:
         yield f"Links {', '.join(links)}"
 
 
-def _size_table(first: str, contents: Contents, *more: Column) -> Table:
+def _size_table(first: Column, contents: Contents, *more: Column) -> Table:
     headings = ("Count", "Bytes", "Zipped" if contents.zipped else "Zipped (est.)")
     numbers = (Column(heading, justify="right", no_wrap=True) for heading in headings)
-    return Table(Column(first, overflow="fold"), *numbers, *more, box=None, pad_edge=False)
+    return Table(first, *numbers, *more, box=None, pad_edge=False)
 
 
 def _rows(holder: Contents | Library) -> list[Row]:
@@ -89,7 +92,7 @@ def _cells(name: str, count: int | None, size: int | None, packed: int | None) -
     return [printable(name), str(count or ""), *sizes]
 
 
-def _sizes(contents: Contents, block: str) -> Table:
+def _sizes(contents: Contents, full_bar: str) -> Table:
     """Shares are of the file as it lies on disk. A tar's members have no packed size, so there they are of the code."""
     rows = _rows(contents)
     if bundled := [library for library in contents.libraries if library.bundled]:
@@ -100,9 +103,10 @@ def _sizes(contents: Contents, block: str) -> Table:
     if contents.kind != "tar":
         weights.append(rest := max(contents.bytes - sum(weights), 0))
         cells.append(_cells("everything else", None, *((None, rest) if contents.zipped else (rest, None))))
-    table = _size_table("Code", contents, Column("Share", justify="right"), Column(no_wrap=True, overflow="crop"))
+    share, bars = Column("Share", justify="right", no_wrap=True), Column(overflow="crop")
+    table = _size_table(Column("Code", no_wrap=True), contents, share, bars)
     for row, weight in zip(cells, weights, strict=True):
-        bar = Text(block * round(_BAR * weight / max(*weights, 1)), style="cyan")
+        bar = Text(full_bar[: round(len(full_bar) * weight / max(*weights, 1))], style="cyan")
         table.add_row(*row, f"{weight / max(sum(weights), 1):.0%}", bar)
     return table
 
@@ -127,7 +131,7 @@ def _gpus(contents: Contents) -> Table:
 
 
 def _libraries(contents: Contents, libraries: list[Library]) -> Table:
-    table = _size_table("Library", contents)
+    table = _size_table(Column("Library", overflow="fold"), contents)
     libraries = sorted(libraries, key=lambda library: (not library.codes, -(library.packed_bytes or library.bytes)))
     for library in libraries[:_MOST_LIBRARIES]:
         name = library.path + " (NVIDIA's)" * library.bundled

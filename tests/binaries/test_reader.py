@@ -247,6 +247,13 @@ def test_a_tar_header_that_claims_a_gigabyte(read):
         read(info.tobuf() + bytes(2048))
 
 
+def test_a_tar_header_with_text_for_a_number(read):
+    info = tarfile.TarInfo("x")
+    info.pax_headers = {"GNU.sparse.map": "x"}
+    with pytest.raises(InputError, match="corrupt"):
+        read(info.tobuf() + bytes(2048))
+
+
 def test_an_archive_stops_at_the_limit(cli, tmp_path):
     write_zip(tmp_path / "a.zip", {"zeros": bytes(2**21)})
     (tmp_path / "b.tgz").write_bytes(tar_bytes({"zeros": bytes(2**21)}, "w:gz"))
