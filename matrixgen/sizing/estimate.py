@@ -1,0 +1,176 @@
+"""The size of a package that is not built yet: its nearest measurement, and then each difference from that."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from matrixgen.cuda.codes import Code
+from matrixgen.cuda.versions import dotted
+from matrixgen.policy.project import Target
+from matrixgen.sizing.costs import Costs, costs_for, kinship
+from matrixgen.sizing.measurements import Measurement, bare_total
+from matrixgen.sizing.switches import Factor, State, Switch, learn
+from matrixgen.units import format_size
+
+# How far the total may be off when it starts from another target or toolkit.
+_RELATIVE_ERROR = 0.25
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`guesses` names whatever was never measured. `codes` and `rest` add up to `bytes`."""
+
+    bytes: int
+    low: int
+    high: int
+    guesses: tuple[str, ...]
+    basis: str
+    codes: Mapping[Code, int]
+
+    @property
+    def guess(self) -> bool:
+        return bool(self.guesses)
+
+    @property
+    def rest(self) -> int:
+        return self.bytes - sum(self.codes.values())
+
+    def __str__(self) -> str:
+        if self.guess:
+            return f"{format_size(self.bytes)} (a guess: {format_size(self.low)} to {format_size(self.high)})"
+        return format_size(self.bytes)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A switch whose state differs from that of the measurement."""
+
+    words: str
+    factor: Factor
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The size of any list, from one measurement: `fixed`, plus `scale` times the costs of the list's codes."""
+
+    base: Measurement
+    costs: Costs
+    fixed: float
+    scale: float
+    steps: tuple[Step, ...]
+    # What the measurement is not a build of: this target, or its toolkit.
+    foreign: str
+    # The costs are those of a build that cannot be compared with the measurement, so any change of list is a guess.
+    unsure_costs: bool
+
+    @property
+    def guess(self) -> bool:
+        """Whatever the list."""
+        return bool(self.foreign) or any(step.factor.guess for step in self.steps)
+
+    def guesses_at(self, code: Code) -> bool:
+        """Whether it is a guess to add this code to the measured list, or to drop it."""
+        return self.unsure_costs or not self.costs.of(code).source
+
+    def total(self, cost: int) -> int:
+        return round(self.fixed + self.scale * cost)
+
+    def estimate(self, codes: Collection[Code]) -> Estimate:
+        costs = {code: self.costs.of(code) for code in sorted({*codes, *self.base.codes})}
+        changed = [code for code in costs if (code in codes) != (code in self.base.codes)]
+        device = sum(costs[code].bytes for code in codes)
+        total = self.total(device)
+        below = above = total * _RELATIVE_ERROR * bool(self.foreign)
+        for code in changed:
+            cost = costs[code]
+            less, more = self.scale * (cost.bytes - cost.low), self.scale * (cost.high - cost.bytes)
+            below, above = (below + less, above + more) if code in codes else (below + more, above + less)
+        for step in self.steps:
+            below += self.scale * device * (1 - step.factor.low / step.factor.value)
+            above += self.scale * device * (step.factor.high / step.factor.value - 1)
+        guesses = (
+            *filter(None, [self.foreign]),
+            *(step.words for step in self.steps if step.factor.guess),
+            *(str(code) for code in changed if self.guesses_at(code)),
+        )
+        basis = "; ".join(self._basis(codes, changed, guesses))
+        per_code = {code: int(self.scale * costs[code].bytes) for code in codes}
+        return Estimate(total, max(0, round(total - below)), round(total + above), guesses, basis, per_code)
+
+    def _basis(self, codes: Collection[Code], changed: Sequence[Code], guesses: Sequence[str]) -> Iterator[str]:
+        base = self.base
+        where = base.file or f"a build of {base.target}"
+        yield f"{format_size(base.bytes)} measured on {where}"
+        for step in self.steps:
+            yield f"{step.words} ({step.factor.value - 1:+.0%} of the device code)"
+        by_source: dict[str, list[str]] = {}
+        for code in changed:
+            cost = self.costs.of(code)
+            change = f"{'with' if code in codes else 'without'} {code} ({format_size(round(self.scale * cost.bytes))})"
+            by_source.setdefault("" if code in base.packed else cost.source, []).append(change)
+        for source, changes in by_source.items():
+            yield ", ".join(changes) + f", as measured on {source}" * bool(source)
+        if guesses:
+            yield f"never measured: {', '.join(guesses)}"
+
+
+def nearest(models: Sequence[Model], codes: Collection[Code]) -> Model:
+    """The first of those whose measured list differs least."""
+    return min(models, key=lambda model: len(model.base.codes.symmetric_difference(codes)))
+
+
+class Estimator:
+    """The models of one target. They share what is learned, so `fit` can ask for many states of the kernels."""
+
+    def __init__(self, target: Target, measurements: Sequence[Measurement]) -> None:
+        self._wanted = wanted = bare_total(target, 0)
+        closest = min(kinship(wanted, one) for one in measurements)
+        self._kin = [one for one in measurements if kinship(wanted, one) == closest]
+        self._switches = (Switch(), *map(Switch, wanted.kernels))
+        self._costs = cache(lambda base: costs_for(base, measurements))
+        self._factors = cache(lambda switch, states: learn(switch, states, wanted, measurements, self._costs))
+
+    def _factor(self, switch: Switch, before: State, after: State) -> Factor:
+        return self._factors(switch, (before, after))
+
+    def models(self, turned_off: Collection[str] = ()) -> list[Model]:
+        """One for each measurement that is nearest in all but its list."""
+        kernels = {name: enabled and name not in turned_off for name, enabled in self._wanted.kernels.items()}
+        wanted = replace(self._wanted, kernels=kernels)
+        steps = {base: tuple(self._steps(base, wanted)) for base in self._kin}
+        distances = {base: (sum(step.factor.guess for step in some), len(some)) for base, some in steps.items()}
+        least = min(distances.values())
+        return [self._model(base, wanted, steps[base]) for base in self._kin if distances[base] == least]
+
+    def _steps(self, base: Measurement, wanted: Measurement) -> Iterator[Step]:
+        for switch in self._switches:
+            before, after = switch.state(base), switch.state(wanted)
+            if before != after:
+                yield Step(switch.words(after), self._factor(switch, before, after))
+
+    def _model(self, base: Measurement, wanted: Measurement, steps: tuple[Step, ...]) -> Model:
+        costs = self._costs(base)
+        scale, unsure = 1.0, False
+        for switch in self._switches:
+            priced, built = switch.state(costs.build), switch.state(base)
+            # A kernel is spread unevenly over the codes. While it stays on, costs measured without it are left as
+            # they are, so that dropping a code never claims a saving that was not seen.
+            if priced != built and not (priced is False and switch.state(wanted)):
+                factor = self._factor(switch, priced, built)
+                scale, unsure = scale * factor.value, unsure or factor.guess
+        device = sum(costs.of(code).bytes for code in base.codes)
+        if scale * device > base.bytes:
+            scale, unsure = base.bytes / device, True
+        fixed = base.bytes - scale * device
+        for step in steps:
+            scale *= step.factor.value
+        toolkit = f"CUDA {dotted(wanted.cuda[:2])}" * (base.cuda[:2] != wanted.cuda[:2])
+        foreign = "this target" if base.target != wanted.target else toolkit
+        return Model(base, costs, fixed, scale, steps, foreign, unsure)
+
+
+def estimate(target: Target, measurements: Sequence[Measurement]) -> Estimate | None:
+    """None if the project has no measurement at all."""
+    if not measurements:
+        return None
+    return nearest(Estimator(target, measurements).models(), target.codes).estimate(target.codes)
