@@ -14,6 +14,8 @@ COMMANDS = {
     "show": "print the resolved targets and the line that set each value",
     "inspect": "tell what a built package holds, and which GPUs run it",
     "verify": "check built packages against their targets",
+    "measure": "record the size of a build, for estimates and `fit`",
+    "fit": "list ways to get under the size budget, best first",
     "explain": "say why a rule exists, and how to fix or waive it",
 }
 

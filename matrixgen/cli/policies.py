@@ -11,6 +11,8 @@ from matrixgen.policy.find import find_policies
 from matrixgen.policy.load import load_project
 from matrixgen.policy.project import Project
 from matrixgen.render.ci.limits import check_pipelines
+from matrixgen.sizing.budget import check_budgets
+from matrixgen.sizing.measurements import load_measurements
 
 WHICH = "default: matrixgen.toml, else policies/*.toml, from here upward"
 
@@ -45,4 +47,5 @@ def load_one(given: str | None) -> Project:
 
 
 def findings_of(project: Project, more: Iterable[Finding] = ()) -> list[Finding]:
-    return check_project(project, [*check_pipelines(project), *more])
+    over_budget = check_budgets(project, load_measurements(project))
+    return check_project(project, [*check_pipelines(project), *over_budget, *more])

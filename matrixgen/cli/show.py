@@ -13,6 +13,8 @@ from matrixgen.policy.describe import settings_of
 from matrixgen.policy.placeholders import plain
 from matrixgen.policy.project import Project, Target
 from matrixgen.policy.variables import variables_of
+from matrixgen.sizing.estimate import Estimate, estimate, estimate_fields
+from matrixgen.sizing.measurements import load_measurements
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print (default: text)")
 
 
-def _fields(project: Project, target: Target) -> dict[str, Any]:
+def _fields(project: Project, target: Target, size: Estimate | None) -> dict[str, Any]:
     variables = variables_of(target)
     return {
         "id": target.id,
@@ -36,8 +38,7 @@ def _fields(project: Project, target: Target) -> dict[str, Any]:
         "pins": {name: pin.version for name, pin in target.pins.items()},
         "driver": dotted(target.driver.on(target.platform.os)),
         "budget_bytes": target.budget,
-        "estimated_bytes": None,
-        "estimate": None,
+        **estimate_fields(size),
         "capabilities": {str(capability): str(level) for capability, level in target.capabilities.items()},
         "lines": {".".join(map(str, key)): target.place(*key).line for key in settings_of(target)},
     }
@@ -59,7 +60,7 @@ def _value(fields: dict[str, Any], name: str) -> str:
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
-def _rows(target: Target, fields: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+def _rows(target: Target, size: Estimate | None, fields: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
     """A name, its value, and where that comes from."""
     source = str(target.place("gpus", "archs")) if target.settings.gpus.archs else "derived"
     yield "CMake list", fields["cmake_cuda_architectures"], source
@@ -68,6 +69,8 @@ def _rows(target: Target, fields: dict[str, Any]) -> Iterator[tuple[str, str, st
         if served := [str(capability) for capability, found in target.capabilities.items() if found == level]:
             yield f"level {level}", " ".join(served), ""
     yield "driver", f"{fields['driver']} or later, for {target.driver.why}", ""
+    if size:
+        yield "estimate", str(size), size.basis
     settings = settings_of(target)
     if ("pins", "cuda", "version") not in settings:
         yield "pins.cuda", dotted(target.cuda), str(target.document.place("matrix", "cuda"))
@@ -76,8 +79,8 @@ def _rows(target: Target, fields: dict[str, Any]) -> Iterator[tuple[str, str, st
             yield ".".join(map(str, key)).removesuffix(".version" * (key[0] == "pins")), text, str(target.place(*key))
 
 
-def _text(target: Target, fields: dict[str, Any]) -> str:
-    rows = list(_rows(target, fields))
+def _text(target: Target, size: Estimate | None, fields: dict[str, Any]) -> str:
+    rows = list(_rows(target, size, fields))
     width = max(len(name) for name, _, _ in rows)
     lines = [f"  {name:<{width}}  {value}{f'   ({source})' * bool(source)}" for name, value, source in rows]
     return "\n".join(map(printable, [target.id, *lines]))
@@ -91,15 +94,17 @@ def run(args: argparse.Namespace) -> int:
         chosen = [pair for pair in chosen if pair[1].id == args.target.strip().lower()]
         if not chosen:
             raise BadValueError(f"there is no target {args.target!r}", suggest(args.target, names))
-    described = [(target, _fields(project, target)) for project, target in chosen]
+    measured = {project: load_measurements(project) for project in projects}
+    sized = [(project, target, estimate(target, measured[project])) for project, target in chosen]
+    described = [(target, size, _fields(project, target, size)) for project, target, size in sized]
     if args.value:
-        values = {_value(fields, args.value) for _, fields in described}
+        values = {_value(fields, args.value) for *_, fields in described}
         if len(values) > 1:
             advice = f"name the policy, and add --target {chosen[0][1].id} or another"
             raise BadValueError(f"the targets differ in {args.value}", advice)
         print(values.pop())
     elif args.format == "json":
-        print_json({"targets": [fields for _, fields in described]})
+        print_json({"targets": [fields for *_, fields in described]})
     else:
-        print("\n\n".join(_text(target, fields) for target, fields in described))
+        print("\n\n".join(_text(*one) for one in described))
     return 0

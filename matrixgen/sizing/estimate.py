@@ -99,7 +99,7 @@ class Model:
 
     def _basis(self, codes: Collection[Code], changed: Sequence[Code], guesses: Sequence[str]) -> Iterator[str]:
         base = self.base
-        where = base.file or f"a build of {base.target}"
+        where = base.file if base.file and not self.foreign else f"a build of {base.target}"
         yield f"{format_size(base.bytes)} measured on {where}"
         for step in self.steps:
             yield f"{step.words} ({step.factor.value - 1:+.0%} of the device code)"
@@ -174,3 +174,11 @@ def estimate(target: Target, measurements: Sequence[Measurement]) -> Estimate | 
     if not measurements:
         return None
     return nearest(Estimator(target, measurements).models(), target.codes).estimate(target.codes)
+
+
+def estimate_fields(size: Estimate | None) -> dict[str, object]:
+    """An estimate as every command prints it in JSON."""
+    return {
+        "estimated_bytes": size and size.bytes,
+        "estimate": size and {"guess": size.guess, "low_bytes": size.low, "high_bytes": size.high, "basis": size.basis},
+    }

@@ -19,7 +19,7 @@ MAX_BYTES = 2**20
 MAX_SIZE = 2**50
 _MEND = "restore the file from version control, or delete it and measure again"
 _REQUIRED = ("target", "package", "platform", "cuda", "compress", "kernels", "archs", "bytes")
-_OPTIONAL = ("file", "codes", "rest_bytes")
+_OPTIONAL = ("file", "built_with", "codes", "rest_bytes")
 _KINDS = {str: "text", int: "a whole number", bool: "true or false", dict: "an object", list: "a list"}
 
 Value = TypeVar("Value")
@@ -39,6 +39,8 @@ class Measurement:
     bytes: int
     packed: Mapping[Code, int] = field(default_factory=dict)
     file: str = ""
+    # The toolkit that the file shows, where that is not `cuda`.
+    built_with: Version = ()
 
     @property
     def rest(self) -> int:
@@ -170,6 +172,7 @@ def _measurement(entry: dict[str, Any]) -> Measurement:
         _size(entry["bytes"], "bytes"),
         {codes[name]: size for name, size in packed.items()},
         text("file"),
+        parse_version(text("built_with")) if "built_with" in entry else (),
     )
     if len(measurement.cuda) < 2:
         raise BadValueError(f"cuda is {text('cuda')}, which names no toolkit")
@@ -196,6 +199,8 @@ def measurement_fields(measurement: Measurement) -> dict[str, object]:
     }
     if measurement.file:
         fields["file"] = measurement.file
+    if measurement.built_with:
+        fields["built_with"] = dotted(measurement.built_with)
     if measurement.packed:
         fields["codes"] = {str(code): size for code, size in sorted(measurement.packed.items())}
         fields["rest_bytes"] = measurement.rest

@@ -23,7 +23,7 @@ from matrixgen.units import format_size
 
 
 def measurement_of(contents: Contents, target: Target, listed: Sequence[Code] = ()) -> Measurement:
-    """The file gives the codes and the toolkit, and the target gives what no file shows: kernels and compression.
+    """The file gives the codes and their bytes, and the target gives the kernels, the compression and the toolkit.
 
     With `listed`, only those codes follow the architecture list, and any others count as the rest.
     """
@@ -38,13 +38,16 @@ def measurement_of(contents: Contents, target: Target, listed: Sequence[Code] = 
         raise InputError.at(place, "this package has no device code", "`matrixgen inspect` lists what it holds")
     if listed:
         packed = _only(packed, listed, place)
-    built_with = contents.cuda or ()
+    seen = contents.cuda or target.cuda
+    # Another major compresses and lays out its code differently, so that is no build of this target's toolkit.
+    cuda = target.cuda if seen[0] == target.cuda[0] else (*seen, 0)[:2]
     return replace(
         bare_total(target, contents.bytes),
-        cuda=built_with if len(built_with) > 1 and built_with[:2] != target.cuda[:2] else target.cuda,
+        cuda=cuda,
         codes=frozenset(packed),
         packed=packed,
         file=contents.path.name,
+        built_with=() if cuda[: len(seen)] == seen else seen,
     )
 
 

@@ -1,0 +1,93 @@
+"""Add overrides to a policy file, leaving every byte that is already in it as it is."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import tomlkit
+from tomlkit.items import Array
+
+from matrixgen.errors import InputError, Place
+from matrixgen.files.atomic import locked, replace_files
+from matrixgen.files.text import BOM, decode, encoding_of, read_bytes
+from matrixgen.policy.document import MAX_BYTES
+from matrixgen.policy.load import parse_project
+from matrixgen.policy.project import Project, Target
+from matrixgen.units import format_size
+
+_NUMBERS = re.compile(r"v?[0-9]+(\.[0-9]+)*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class NewOverride:
+    """Settings for one target alone, by their dotted keys."""
+
+    target: Target
+    reason: str
+    values: Mapping[tuple[str, ...], str | bool]
+
+
+def add_overrides(project: Project, overrides: Sequence[NewOverride]) -> None:
+    """They go last, so that they win over every earlier one. Takes the project's lock."""
+    name = project.document.name
+    with locked(project.root):
+        data = read_bytes(project.path, MAX_BYTES)
+        if decode(data, name) != project.document.text:
+            raise InputError.at(Place(name), "the policy was changed in the meantime", "run the command again")
+        encoding = encoding_of(data)
+        edited = _with_overrides(project, data.decode(encoding), overrides).encode(encoding)
+        if len(edited) > MAX_BYTES:
+            cause = f"the policy would outgrow its limit of {format_size(MAX_BYTES)}"
+            raise InputError.at(Place(name), cause, "split it into several files under policies/")
+        _check_reach(project, parse_project(decode(edited, name), project.path, name), overrides)
+        replace_files({project.path.resolve(): edited})
+
+
+def _with_overrides(project: Project, text: str, overrides: Sequence[NewOverride]) -> str:
+    newline = match[0] if (match := re.search(r"\r\n?|\n", text)) else "\n"
+    key = next((key for key in project.document.data if key.strip().lower() == "override"), "override")
+    entries = [list(_assignments(project, override)) for override in overrides]
+    if not isinstance(project.document.data.get(key, []), list):
+        place = project.document.place("override")
+        raise InputError.at(place, "no override can follow a lone `override` table", "write it as [[override]]")
+    document = tomlkit.parse(project.document.text)
+    if isinstance(array := document.get(key), Array):
+        for assignments in entries:
+            array.append(tomlkit.value(_inline(assignments)))
+        return text[: len(text) - len(text.lstrip(BOM))] + tomlkit.dumps(document).replace("\n", newline)
+    # Dumping the document would move overrides that stand apart in the file together, away from their comments.
+    lines = [line for assignments in entries for line in ("", f"[[{tomlkit.key(key).as_string()}]]", *assignments)]
+    return text + newline * (not text.endswith(("\n", "\r"))) + newline.join(lines) + newline
+
+
+def _inline(assignments: Sequence[str]) -> str:
+    return f"{{ {', '.join(assignments)} }}"
+
+
+def _assignment(key: Sequence[str], value: str | bool) -> str:
+    return f"{'.'.join(tomlkit.key(part).as_string() for part in key)} = {tomlkit.item(value).as_string()}"
+
+
+def _assignments(project: Project, override: NewOverride) -> Iterator[str]:
+    when = [_assignment([axis], _pattern(project, override.target, axis)) for axis in override.target.axes]
+    yield f"when = {_inline(when)}"
+    yield _assignment(["reason"], override.reason)
+    yield from (_assignment(key, value) for key, value in override.values.items())
+
+
+def _pattern(project: Project, target: Target, axis: str) -> str:
+    """Versions match at the precision written, so beside a 2.9.1 the value 2.9 must be written 2.9.0."""
+    value = target.axes[axis]
+    if axis == "cuda":
+        return value.rpartition(".")[0]  # Like the target's name, it outlasts a patch release.
+    longer = [other for other in project.policy.matrix.axes.get(axis, ()) if other.startswith(f"{value}.")]
+    missing = max((other.count(".") - value.count(".") for other in longer), default=0)
+    return value + ".0" * missing if _NUMBERS.fullmatch(value) else value
+
+
+def _check_reach(project: Project, edited: Project, overrides: Sequence[NewOverride]) -> None:
+    for index, override in enumerate(overrides, len(project.policy.override)):
+        reached = [target.id for target in edited.targets if index in target.overrides]
+        if reached != [override.target.id]:
+            cause = f"no `when` selects {override.target.id} alone; its values select {', '.join(reached) or 'nothing'}"
+            raise InputError.at(project.document.place("matrix", "axes"), cause, "rename the values of that axis")

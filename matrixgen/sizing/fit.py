@@ -1,0 +1,162 @@
+"""Ways to get a target under its budget, best first."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, islice
+from typing import NamedTuple
+
+from matrixgen.checks.findings import Finding
+from matrixgen.cuda import drivers
+from matrixgen.cuda.codes import Capability, Code
+from matrixgen.cuda.loading import Level
+from matrixgen.errors import InputError
+from matrixgen.policy.project import Project, Target
+from matrixgen.sizing.budget import size_limit
+from matrixgen.sizing.demands import Demands, Judge
+from matrixgen.sizing.estimate import Estimate, Estimator, estimate, nearest
+from matrixgen.sizing.graph import devices, graph_of
+from matrixgen.sizing.measurements import Measurement
+from matrixgen.sizing.search import Choice, Kernels, Search
+from matrixgen.sizing.variants import with_codes, with_compression, with_kernels
+
+MOST_OPTIONS = 5
+# Each state of the optional kernels is sized by itself, so their number doubles with each kernel.
+MOST_OPTIONAL_KERNELS = 10
+
+
+class Loss(NamedTuple):
+    capability: Capability
+    old: Level
+    new: Level
+
+
+@dataclass(frozen=True)
+class Option:
+    """`target` is the present one with the changes made."""
+
+    target: Target
+    estimate: Estimate
+    dropped: tuple[Code, ...] = ()
+    added: tuple[Code, ...] = ()
+    turned_off: tuple[str, ...] = ()
+    losses: tuple[Loss, ...] = ()
+
+    @property
+    def changes(self) -> str:
+        """In words; empty for the present settings."""
+        parts = (("drop", self.dropped), ("add", self.added), ("turn off", self.turned_off))
+        return "; ".join(f"{verb} {', '.join(map(str, items))}" for verb, items in parts if items)
+
+
+class CostlyPromise(NamedTuple):
+    """The names of the GPUs of one capability, or `future`, and how much smaller the smallest size is without them."""
+
+    names: tuple[str, ...]
+    bytes: int
+
+
+class Compression(NamedTuple):
+    """The present list with `nvcc.compress`, and the oldest driver that then runs it."""
+
+    mode: str
+    estimate: Estimate
+    driver: drivers.DriverNeed
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`status` is no-budget, unmeasured, fits, can-fit or cannot-fit. Settings that fit are their own only option."""
+
+    target: Target
+    status: str
+    present: Estimate | None
+    options: tuple[Option, ...] = ()
+    # The rules that the present list breaks.
+    broken: tuple[Finding, ...] = ()
+    compression: Compression | None = None
+    # When nothing fits. There is no smallest if no list at all keeps the rules.
+    smallest: Option | None = None
+    costliest: CostlyPromise | None = None
+
+
+def fit(project: Project, target: Target, measurements: Sequence[Measurement], most: int = MOST_OPTIONS) -> Fit:
+    present, limit = estimate(target, measurements), size_limit(target)
+    if limit is None or present is None:
+        return Fit(target, "no-budget" if limit is None else "unmeasured", present)
+    judge = Judge(project, target)
+    broken = tuple(judge.broken(target))
+    if present.bytes <= limit:
+        return Fit(target, "fits", present, () if broken else (Option(target, present),), broken)
+    demands, estimator = judge.demands(), Estimator(target, measurements)
+    states = list(_kernel_states(target, demands, estimator))
+    choices = Search(graph_of(target, demands), states, target.codes, limit).choices()
+    options = tuple(_option(target, choice, estimator) for choice in islice(choices, most))
+    result = Fit(target, "can-fit", present, options, broken, _compression(target, measurements))
+    if options:
+        return result
+
+    def smallest_under(demands: Demands) -> Option | None:
+        choice = next(Search(graph_of(target, demands), states, target.codes, None).choices(), None)
+        return choice and _option(target, choice, estimator)
+
+    if not (smallest := smallest_under(demands)):
+        return replace(result, status="cannot-fit")
+    savings = [
+        CostlyPromise(names, smallest.estimate.bytes - freer.estimate.bytes)
+        for names, fewer in _without_each_promise(target, demands)
+        if (freer := smallest_under(fewer)) and freer.estimate.bytes < smallest.estimate.bytes
+    ]
+    costliest = max(savings, key=lambda promise: promise.bytes, default=None)
+    return replace(result, status="cannot-fit", smallest=smallest, costliest=costliest)
+
+
+def _kernel_states(target: Target, demands: Demands, estimator: Estimator) -> Iterator[Kernels]:
+    optional = [name for name in demands.needs if target.settings.kernels[name].optional]
+    if len(optional) > MOST_OPTIONAL_KERNELS:
+        cause = f"{target.id} has {len(optional)} optional kernels enabled, and `fit` takes {MOST_OPTIONAL_KERNELS}"
+        raise InputError.at(target.place("kernels"), cause, "keep `optional` on those that you would give up first")
+    for count in range(len(optional) + 1):
+        for off in map(frozenset, combinations(optional, count)):
+            needs = frozenset(code for name, codes in demands.needs.items() if name not in off for code in codes)
+            yield Kernels(off, needs, estimator.models(off))
+
+
+def _ordered(present: Sequence[Code], codes: Iterable[Code]) -> list[Code]:
+    """Some builds mind the order of the list, so the codes that stay keep theirs."""
+    wanted = set(codes)
+    ordered = [code for code in present if code in wanted]
+    for code in sorted(wanted.difference(present)):
+        ordered.insert(max((at + 1 for at, other in enumerate(ordered) if other < code), default=0), code)
+    return ordered
+
+
+def _option(target: Target, choice: Choice, estimator: Estimator) -> Option:
+    changed = with_kernels(with_codes(target, _ordered(target.codes, choice.codes)), dict.fromkeys(choice.off, False))
+    levels = (Loss(device, target.level(device), changed.level(device)) for device in devices(target))
+    return Option(
+        changed,
+        nearest(estimator.models(choice.off), changed.codes).estimate(changed.codes),
+        tuple(code for code in target.codes if code not in choice.codes),
+        tuple(code for code in changed.codes if code not in target.codes),
+        tuple(sorted(choice.off)),
+        tuple(loss for loss in levels if loss.new < loss.old),
+    )
+
+
+def _without_each_promise(target: Target, demands: Demands) -> Iterator[tuple[tuple[str, ...], Demands]]:
+    for capability in (capability for capability, levels in demands.refused.items() if levels):
+        names = tuple(promise.gpu.name for promise in target.promises if promise.gpu.capability == capability)
+        yield names, replace(demands, refused={**demands.refused, capability: frozenset()})
+    if demands.future:
+        yield ("future",), replace(demands, future=False)
+
+
+def _compression(target: Target, measurements: Sequence[Measurement]) -> Compression | None:
+    mode = "size"
+    if target.settings.nvcc.compress == mode or target.cuda < drivers.first_compressing_toolkit():
+        return None
+    compressed = with_compression(target, mode)
+    size, now = estimate(compressed, measurements), estimate(target, measurements)
+    # A mode that was measured and saved nothing is no help.
+    helps = size and now and (size.guess or size.bytes < now.bytes)
+    return Compression(mode, size, compressed.driver) if size and helps else None

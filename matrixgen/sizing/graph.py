@@ -1,0 +1,137 @@
+"""Every list that keeps the rules, as the paths through a small graph.
+
+A path picks the codes of one capability after another, upward. Codes serve only their own capability and higher ones,
+so all that the rest of a path needs to know is how well those higher GPUs are served so far. That is a node, and there
+are only a few of them in each layer, however many lists there are.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, groupby
+from typing import NamedTuple
+
+from matrixgen.cuda.codes import Capability, Code, conflicts
+from matrixgen.cuda.loading import Level
+from matrixgen.cuda.spellings import as_built
+from matrixgen.policy.project import Target
+from matrixgen.sizing.demands import Demands
+
+# The ranking as one number: each criterion counts in a unit that outweighs all the later ones together.
+WEAKENED, CHANGE, KERNEL, PREFERRED = (1 << 16 * place for place in range(4))
+
+_LEVELS = (Level.NONE, Level.JIT, Level.COMPATIBLE, Level.EXACT)
+
+Node = tuple[Level, ...]
+
+
+class Edge(NamedTuple):
+    """`chosen` is a set of codes as a bit mask."""
+
+    chosen: int
+    penalty: int
+    node: Node
+
+
+@dataclass(frozen=True)
+class Layer:
+    # The codes that are decided here.
+    mask: int
+    edges: Mapping[Node, Sequence[Edge]]
+
+
+@dataclass(frozen=True)
+class Graph:
+    codes: tuple[Code, ...]
+    layers: tuple[Layer, ...]
+    start: Node
+
+    def mask(self, codes: Iterable[Code]) -> int:
+        return _mask(self.codes, codes)
+
+    def codes_in(self, mask: int) -> list[Code]:
+        return [code for bit, code in enumerate(self.codes) if mask >> bit & 1]
+
+
+@dataclass(frozen=True)
+class _Concern:
+    """A GPU, or anything else that some codes serve, and the penalty for each level that it may end at."""
+
+    levels: Mapping[Code, Level]
+    penalties: Mapping[Level, int]
+
+
+def _mask(among: Sequence[Code], codes: Iterable[Code]) -> int:
+    wanted = set(codes)
+    return sum(1 << bit for bit, code in enumerate(among) if code in wanted)
+
+
+def devices(target: Target) -> list[Capability]:
+    """The capabilities that a package for this platform can meet."""
+    catalog = target.catalog
+    known = (one for one in catalog.capabilities if one not in catalog.jetsons or target.platform.cpu == "aarch64")
+    return sorted({*known, *(wish.gpu.capability for wish in target.wishes)})
+
+
+def _concerns(target: Target, demands: Demands) -> Iterator[_Concern]:
+    preferred = [wish.gpu.capability for wish in target.wishes if wish.kind == "prefer"]
+    for device in devices(target):
+        now = target.level(device)
+        places = [place for place, one in enumerate(reversed(preferred)) if one == device]
+        loss = sum(PREFERRED << place for place in places) * (now >= Level.COMPATIBLE)
+        yield _Concern(
+            {code: target.level(device, [code]) for code in demands.codes},
+            {
+                level: WEAKENED * (level < now) + loss * (level < Level.COMPATIBLE)
+                for level in _LEVELS
+                if level not in demands.refused.get(device, ())
+            },
+        )
+    # A list must have some code, and perhaps one for the future.
+    enough = {code: Level.JIT if code.reaches_future or not demands.future else Level.NONE for code in demands.codes}
+    yield _Concern(enough, {Level.JIT: 0})
+
+
+def _choices(codes: Sequence[Code], dialect: str) -> Iterator[tuple[Code, ...]]:
+    for count in range(len(codes) + 1):
+        for choice in combinations(codes, count):
+            if not conflicts(choice) and as_built(choice, dialect) == choice:
+                yield choice
+
+
+def graph_of(target: Target, demands: Demands) -> Graph:
+    groups = [tuple(group) for _, group in groupby(demands.codes, key=lambda code: code.capability)] or [()]
+    concerns = list(_concerns(target, demands))
+    # A concern is settled in the last layer that can serve it.
+    last_layers = [
+        max((index for index, group in enumerate(groups) if any(map(concern.levels.get, group))), default=0)
+        for concern in concerns
+    ]
+    start: Node = (Level.NONE,) * len(concerns)
+    layers, nodes = [], {start}
+    for index, group in enumerate(groups):
+        settled = [(at, concerns[at].penalties) for at, last in enumerate(last_layers) if last == index]
+        present = set(target.codes).intersection(group)
+        by_levels: dict[Node, list[tuple[int, int]]] = {}
+        for choice in _choices(group, target.settings.gpus.dialect):
+            levels = tuple(max(map(concern.levels.__getitem__, choice), default=Level.NONE) for concern in concerns)
+            changes = len(present.symmetric_difference(choice))
+            by_levels.setdefault(levels, []).append((_mask(demands.codes, choice), CHANGE * changes))
+        edges = {node: list(_edges(node, by_levels, settled)) for node in nodes}
+        layers.append(Layer(_mask(demands.codes, group), edges))
+        nodes = {edge.node for leaving in edges.values() for edge in leaving}
+    return Graph(demands.codes, tuple(layers), start)
+
+
+def _edges(
+    node: Node,
+    choices: Mapping[Node, Sequence[tuple[int, int]]],
+    settled: Sequence[tuple[int, Mapping[Level, int]]],
+) -> Iterator[Edge]:
+    for levels, alike in choices.items():
+        reached = list(map(max, node, levels))
+        if all(reached[at] in penalties for at, penalties in settled):
+            penalty = sum(penalties[reached[at]] for at, penalties in settled)
+            for at, _ in settled:
+                reached[at] = Level.NONE
+            after = tuple(reached)
+            yield from (Edge(chosen, penalty + changes, after) for chosen, changes in alike)
