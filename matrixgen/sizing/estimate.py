@@ -128,25 +128,27 @@ class Estimator:
         self._kin = [one for one in measurements if kinship(wanted, one) == closest]
         self._switches = (Switch(), *map(Switch, wanted.kernels))
         self._costs = cache(lambda base: costs_for(base, measurements))
-        self._factors = cache(lambda switch, states: learn(switch, states, wanted, measurements, self._costs))
 
-    def _factor(self, switch: Switch, before: State, after: State) -> Factor:
-        return self._factors(switch, (before, after))
+        @cache
+        def step(switch: Switch, before: State, after: State) -> Step:
+            return Step(switch.words(after), learn(switch, (before, after), wanted, measurements, self._costs))
+
+        self._step = step
 
     def models(self, turned_off: Collection[str] = ()) -> list[Model]:
         """One for each measurement that is nearest in all but its list."""
         kernels = {name: enabled and name not in turned_off for name, enabled in self._wanted.kernels.items()}
         wanted = replace(self._wanted, kernels=kernels)
-        steps = {base: tuple(self._steps(base, wanted)) for base in self._kin}
+        states = {switch: switch.state(wanted) for switch in self._switches}
+        steps = {base: tuple(self._steps(base, states)) for base in self._kin}
         distances = {base: (sum(step.factor.guess for step in some), len(some)) for base, some in steps.items()}
         least = min(distances.values())
         return [self._model(base, wanted, steps[base]) for base in self._kin if distances[base] == least]
 
-    def _steps(self, base: Measurement, wanted: Measurement) -> Iterator[Step]:
-        for switch in self._switches:
-            before, after = switch.state(base), switch.state(wanted)
-            if before != after:
-                yield Step(switch.words(after), self._factor(switch, before, after))
+    def _steps(self, base: Measurement, states: Mapping[Switch, State]) -> Iterator[Step]:
+        for switch, after in states.items():
+            if (before := switch.state(base)) != after:
+                yield self._step(switch, before, after)
 
     def _model(self, base: Measurement, wanted: Measurement, steps: tuple[Step, ...]) -> Model:
         costs = self._costs(base)
@@ -156,7 +158,7 @@ class Estimator:
             # A kernel is spread unevenly over the codes. While it stays on, costs measured without it are left as
             # they are, so that dropping a code never claims a saving that was not seen.
             if priced != built and not (priced is False and switch.state(wanted)):
-                factor = self._factor(switch, priced, built)
+                factor = self._step(switch, priced, built).factor
                 scale, unsure = scale * factor.value, unsure or factor.guess
         device = sum(costs.of(code).bytes for code in base.codes)
         if scale * device > base.bytes:

@@ -6,7 +6,7 @@ nearest, and the options that are already listed.
 """
 
 import heapq
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -17,7 +17,6 @@ from matrixgen.cuda.codes import Code
 from matrixgen.sizing.costs import Costs
 from matrixgen.sizing.estimate import Model
 from matrixgen.sizing.graph import KERNEL, Graph, Node
-from matrixgen.sizing.measurements import MAX_SIZE
 
 # (size, penalty) pairs, with the sizes rising and the penalties falling.
 Front = list[tuple[int, int]]
@@ -89,8 +88,6 @@ class _Root:
     kernels: Kernels
     model: Model
     table: _Table
-    # The most that the codes may cost.
-    room: int
 
     @cached_property
     def needs(self) -> int:
@@ -149,29 +146,36 @@ class Search:
                 yield choice
 
     def _roots(self, guessing: bool) -> Iterator[_Root]:
-        graph = self._graph
+        tables: dict[object, _Table | None] = {}
         for state in self._states:
-            for model in state.models:
-                pinned = held = 0
-                if not guessing:
-                    unsure = {code for code in (*graph.codes, *model.base.codes) if model.guesses_at(code)}
-                    if model.guess or not unsure.issubset(graph.codes):
-                        continue
-                    pinned, held = graph.mask(unsure), graph.mask(unsure & model.base.codes)
-                room = MAX_SIZE**2
-                if self._limit is not None:
-                    room = bisect_right(range(2**62), self._limit, key=model.total) - 1
-                yield _Root(graph, state, model, self._table(model.costs, pinned, held), room)
+            for model in (model for model in state.models if guessing or not model.guess):
+                # The kernels only scale the costs, so their states share a table.
+                key = (model.base, model.unsure_costs)
+                if key not in tables:
+                    tables[key] = self._table(model.costs, 0, 0) if guessing else self._sure_table(model)
+                if table := tables[key]:
+                    yield _Root(self._graph, state, model, table)
+
+    def _sure_table(self, model: Model) -> _Table | None:
+        """Only the lists whose estimate is no guess: each code of unknown cost stays as it was measured."""
+        graph = self._graph
+        unsure = {code for code in (*graph.codes, *model.base.codes) if model.guesses_at(code)}
+        if not unsure.issubset(graph.codes):
+            return None
+        return self._table(model.costs, graph.mask(unsure), graph.mask(unsure & model.base.codes))
 
     def _bound(self, path: _Path) -> tuple[int, int] | None:
         """The best that a path can still become, or None if it cannot fit."""
-        root = path.root
-        front = root.table.fronts[path.depth].get(path.node, [])
-        if not (fitting := bisect_left(front, (root.room - path.size + 1,))):
+
+        def total(rest: tuple[int, int]) -> int:
+            return path.root.model.total(path.size + rest[0])
+
+        front = path.root.table.fronts[path.depth].get(path.node, [])
+        fitting = len(front) if self._limit is None else bisect_right(front, self._limit, key=total)
+        if not fitting:
             return None
-        size, penalty = front[fitting - 1]
-        total = root.model.total(path.size + size)
-        return (total, path.penalty + penalty) if self._limit is None else (path.penalty + penalty, total)
+        size, penalty = total(front[fitting - 1]), path.penalty + front[fitting - 1][1]
+        return (size, penalty) if self._limit is None else (penalty, size)
 
     def _best(self, roots: Sequence[_Root], listed: Sequence[Choice]) -> Choice | None:
         graph, present, ticket = self._graph, self._present, count()

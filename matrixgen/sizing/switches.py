@@ -1,7 +1,6 @@
 """What a kernel or a compression mode does to the size of the device code."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
@@ -25,7 +24,6 @@ class Factor(NamedTuple):
         return Factor(1 / self.value, 1 / self.high, 1 / self.low, self.guess)
 
 
-UNCHANGED = Factor(1, 1, 1)
 # These two are conventions, not findings: a kernel adds something, and a mode can go either way once zip has run too.
 _SOME_KERNEL = Factor(1.1, 1, 2, guess=True)
 _SOME_MODE = Factor(1, 0.3, 1.5, guess=True)
@@ -33,8 +31,7 @@ _SOME_MODE = Factor(1, 0.3, 1.5, guess=True)
 State = bool | str
 
 
-@dataclass(frozen=True)
-class Switch:
+class Switch(NamedTuple):
     """One kernel, or without a name the compression mode."""
 
     kernel: str = ""
@@ -60,8 +57,6 @@ def learn(
     costs_for: Callable[[Measurement], Costs],
 ) -> Factor:
     """The factor from one state to another, from the closest pair of builds that differ in no other switch."""
-    if states[0] == states[1]:
-        return UNCHANGED
 
     def distance(pair: tuple[Measurement, ...]) -> tuple[object, ...]:
         one, other = pair
