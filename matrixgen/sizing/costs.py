@@ -11,6 +11,8 @@ from matrixgen.sizing.measurements import Measurement
 # How far a cost may be off, as a share of itself.
 _OWN_ERROR = 0.05
 _BORROWED_ERROR = 0.5
+# And beyond that in bytes, since what follows a code in its library moves, and then packs differently.
+_SLACK = 1024
 # The share of a bare total that is taken for device code, when no file shows it.
 _DEVICE_SHARE = 0.8
 
@@ -25,7 +27,8 @@ class Cost(NamedTuple):
 
 
 def _measured(size: float, error: float, source: str) -> Cost:
-    return Cost(round(size), round(size * (1 - error)), round(size * (1 + error)), source)
+    off = size * error + _SLACK
+    return Cost(round(size), max(0, round(size - off)), round(size + off), source)
 
 
 def kinship(one: Measurement, other: Measurement) -> tuple[int, ...]:

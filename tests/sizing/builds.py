@@ -23,8 +23,10 @@ def total(target, mib, archs=None, compress=None, **kernels):
 def package(target, codes, rest=10, **settings):
     """`codes` gives the MiB of each code."""
     packed = {parse_list(code)[0]: round(mib * MIB) for code, mib in codes.items()}
-    bare = total(target, 0, ";".join(codes), **settings)
-    return replace(bare, bytes=sum(packed.values()) + rest * MIB, packed=packed, file="saxpy.whl")
+    bare = total(target, 0, **settings)
+    return replace(
+        bare, codes=frozenset(packed), bytes=sum(packed.values()) + rest * MIB, packed=packed, file="saxpy.whl"
+    )
 
 
 def save(policy, *measurements):

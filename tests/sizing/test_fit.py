@@ -32,9 +32,9 @@ def answer(cli, *flags):
 def test_each_option_has_its_size_its_margin_and_its_losses(cli, measured):
     measured(92)
     options = answer(cli)["options"]
-    assert [option["dropped"] for option in options[:3]] == [["75-real"], ["90-real"], ["70-real"]]
-    assert (options[0]["estimated_bytes"], options[0]["margin_bytes"]) == (88 * MIB, 4 * MIB)
-    assert options[0]["losses"] == [{"capability": "7.5", "gpus": ["T4"], "old": "exact", "new": "compatible"}]
+    assert [option["dropped"] for option in options[:3]] == [["90-real"], ["75-real"], ["70-real"]]
+    assert (options[1]["estimated_bytes"], options[1]["margin_bytes"]) == (88 * MIB, 4 * MIB)
+    assert options[1]["losses"] == [{"capability": "7.5", "gpus": ["T4"], "old": "exact", "new": "compatible"}]
     text = cli("fit").out
     assert "drop 90-real: 77 MiB, 15 MiB to spare" in text
     assert "compiles PTX on first use: H100 (9.0)" in text
@@ -142,8 +142,8 @@ def test_write_keeps_every_byte_and_a_second_run_changes_nothing(cli, policy, en
 
 [[override]]
 when = { package = "wheel", platform = "linux-x86_64", cuda = "12.8" }
-reason = "To meet the budget of 92 MiB: drop 75-real. Estimated at 88 MiB."
-gpus.archs = "70-real;80-real;90-real;90-virtual"
+reason = "To meet the budget of 92 MiB: drop 90-real. Estimated at 77 MiB."
+gpus.archs = "70-real;75-real;80-real;90-virtual"
 """
     assert cli("check").status == 1
     for written in (True, False):

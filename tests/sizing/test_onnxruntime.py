@@ -60,7 +60,6 @@ def thread(cli, policy):
 def test_the_builds_of_the_thread_are_predicted(cli, thread, target, drop, more, built):
     thread(target, drop, more)
     (shown,) = cli("show", "--target", target, "--format", "json").json["targets"]
-    print(f"built {built} MiB, estimated {shown['estimated_bytes'] / MIB:.1f}")
     assert shown["estimated_bytes"] == pytest.approx(built * MIB, rel=0.02)
     assert not shown["estimate"]["guess"]
     assert shown["estimate"]["low_bytes"] <= built * MIB <= shown["estimate"]["high_bytes"]

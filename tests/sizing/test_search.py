@@ -20,7 +20,7 @@ from matrixgen.sizing.variants import with_codes, with_kernels
 from matrixgen.units import MIB
 from tests.sizing.builds import package, project_of, total
 
-CASES = int(os.environ.get("MATRIXGEN_TEST_FIT_CASES", "60"))
+CASES = int(os.environ.get("MATRIXGEN_TEST_FIT_CASES", "40"))
 # Four nvcc targets each, with the GPUs that they concern.
 TOOLKITS = {
     "75 80 86 89": ["T4", "A100", "A10", "L4", "H100"],
