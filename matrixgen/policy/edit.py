@@ -1,16 +1,19 @@
-"""Add overrides to a policy file, leaving every byte that is already in it as it is."""
+"""Add overrides to a policy file, keeping its comments, layout, encoding and line endings."""
 
 import re
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Array
 
 from matrixgen.errors import InputError, Place
 from matrixgen.files.atomic import locked, replace_files
 from matrixgen.files.text import BOM, decode, encoding_of, read_bytes
-from matrixgen.policy.document import MAX_BYTES
+from matrixgen.policy.document import MAX_BYTES, Document
 from matrixgen.policy.load import parse_project
 from matrixgen.policy.project import Project, Target
 from matrixgen.units import format_size
@@ -47,17 +50,26 @@ def _with_overrides(project: Project, text: str, overrides: Sequence[NewOverride
     newline = match[0] if (match := re.search(r"\r\n?|\n", text)) else "\n"
     key = next((key for key in project.document.data if key.strip().lower() == "override"), "override")
     entries = [list(_assignments(project, override)) for override in overrides]
-    if not isinstance(project.document.data.get(key, []), list):
-        place = project.document.place("override")
-        raise InputError.at(place, "no override can follow a lone `override` table", "write it as [[override]]")
-    document = tomlkit.parse(project.document.text)
-    if isinstance(array := document.get(key), Array):
-        for assignments in entries:
-            array.append(tomlkit.value(_inline(assignments)))
-        return text[: len(text) - len(text.lstrip(BOM))] + tomlkit.dumps(document).replace("\n", newline)
-    # Dumping the document would move overrides that stand apart in the file together, away from their comments.
-    lines = [line for assignments in entries for line in ("", f"[[{tomlkit.key(key).as_string()}]]", *assignments)]
+    header = f"[[{tomlkit.key(key).as_string()}]]"
+    try:
+        tomllib.loads(f"{project.document.text}\n{header}")
+    except tomllib.TOMLDecodeError:
+        mark = text[: len(text) - len(text.lstrip(BOM))]
+        return mark + _with_inline_overrides(project.document, key, entries).replace("\n", newline)
+    # Dumping the whole document would move overrides that stand apart in the file together.
+    lines = [line for assignments in entries for line in ("", header, *assignments)]
     return text + newline * (not text.endswith(("\n", "\r"))) + newline.join(lines) + newline
+
+
+def _with_inline_overrides(document: Document, key: str, entries: Sequence[Sequence[str]]) -> str:
+    """For a policy that says `override = [...]`, which no `[[override]]` may follow."""
+    with suppress(TOMLKitError):
+        parsed = tomlkit.parse(document.text)
+        if isinstance(array := parsed[key], Array) and tomlkit.dumps(parsed) == document.text:
+            array.extend(tomlkit.value(_inline(assignments)) for assignments in entries)
+            return tomlkit.dumps(parsed)
+    cause = "no override can be added to `override` as it is written"
+    raise InputError.at(document.place("override"), cause, "write it as [[override]]")
 
 
 def _inline(assignments: Sequence[str]) -> str:

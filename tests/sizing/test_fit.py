@@ -162,23 +162,23 @@ def test_write_extends_an_inline_list_of_overrides(cli, measured):
     assert answer(cli)["status"] == "fits"
 
 
-def test_write_refuses_a_lone_override_table(cli, measured):
-    path = measured(92, f"{PROMISES}{LIST}[override]\nnvcc.threads = 2\n")
-    before = path.read_bytes()
-    assert "write it as [[override]]" in cli("fit", "--write").err
-    assert path.read_bytes() == before
-
-
 def test_write_tells_versions_apart_that_begin_alike(cli, measured):
     path = measured(92, f'{PROMISES}{LIST}matrix.axes.torch = ["2.9", "2.9.1"]')
     assert cli("fit", "--write", "--target", "wheel-linux-x86_64-cu128-torch2.9").status == 0
     assert [len(target.codes) for target in load_project(path).targets] == [4, 5]
 
 
-def test_write_refuses_what_no_selector_tells_apart(cli, measured):
-    path = measured(92, f'{PROMISES}{LIST}matrix.axes.torch = ["2.9", "2.9.0"]')
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[override]\nnvcc.threads = 2", "write it as [[override]]"),
+        ('matrix.axes.torch = ["2.9", "2.9.0"]', "no `when` selects"),
+    ],
+)
+def test_write_refuses_an_override_that_it_cannot_place(cli, measured, text, message):
+    path = measured(92, PROMISES + LIST + text)
     before = path.read_bytes()
-    assert "no `when` selects" in cli("fit", "--write").err
+    assert message in cli("fit", "--write").err
     assert path.read_bytes() == before
 
 
