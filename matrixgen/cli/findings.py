@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 
 from matrixgen.checks.findings import ERROR, WAIVED, WARNING, Finding
-from matrixgen.cli.output import counted, diagnostic, place_fields, print_json
+from matrixgen.cli.annotations import SERVICES
+from matrixgen.cli.output import counted, diagnostic, place_fields, print_annotation, print_json
 
 _MOST_TARGETS = 3
 
 
 def add_format(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print (default: text)")
+    forms = ("text", "json", "markdown", *SERVICES)
+    parser.add_argument("--format", choices=forms, default="text", help="how to print (default: text)")
 
 
 def finding_fields(finding: Finding) -> dict[str, object]:
@@ -27,13 +29,30 @@ def finding_fields(finding: Finding) -> dict[str, object]:
     }
 
 
-def finding_text(finding: Finding) -> str:
+def _targets(finding: Finding) -> str:
     shown, rest = finding.targets[:_MOST_TARGETS], finding.targets[_MOST_TARGETS:]
-    targets = ", ".join(shown) + (f" and {len(rest)} more" if rest else "")
-    heading = f"{finding.severity}[{finding.rule}] {finding.place or ''}  {targets}".rstrip()
+    return ", ".join(shown) + (f" and {len(rest)} more" if rest else "")
+
+
+def finding_text(finding: Finding) -> str:
+    heading = f"{finding.severity}[{finding.rule}] {finding.place or ''}  {_targets(finding)}".rstrip()
     if finding.severity == WAIVED:
         return diagnostic(heading, f"{finding.message} Waived: {' '.join(finding.reason.split())}", None, "")
     return diagnostic(heading, finding.message, finding.place, finding.help)
+
+
+def _print_markdown(findings: Sequence[Finding]) -> None:
+    from matrixgen.cli.markdown import code, item, print_markdown, prose
+
+    items = [
+        item(
+            f"{one.severity} {one.rule}",
+            [code(str(one.place or "")), prose(_targets(one))],
+            prose(f"{one.message} Waived: {one.reason}" if one.reason else f"{one.message} Help: {one.help}"),
+        )
+        for one in findings
+    ]
+    print_markdown([*items, *[""] * bool(items), summary(findings)])
 
 
 def summary(findings: Sequence[Finding]) -> str:
@@ -46,6 +65,13 @@ def print_findings(findings: Sequence[Finding], form: str, **more_json: object) 
     if form == "json":
         print_json({"findings": list(map(finding_fields, findings)), **more_json})
         return
+    if form == "markdown":
+        _print_markdown(findings)
+        return
     for finding in findings:
-        print(finding_text(finding), end="\n\n")
+        # The services show only the first few annotations, so a waived finding does not take one.
+        if form in SERVICES and finding.severity != WAIVED:
+            print_annotation(form, finding.severity, finding.rule, finding.place, finding_text(finding))
+        else:
+            print(finding_text(finding), end="\n\n")
     print(summary(findings))

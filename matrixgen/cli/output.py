@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 
+from matrixgen.cli.annotations import SERVICES, annotation
 from matrixgen.errors import Place, Problem
 
 _LONGEST_SOURCE_LINE = 160
@@ -34,13 +35,32 @@ def place_fields(place: Place | None) -> dict[str, object]:
     return {"file": place and place.file, "line": (place and place.line) or None}
 
 
+def use_utf8() -> None:
+    """For output that a CI service reads, whatever the console's code page is."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def print_annotation(service: str, severity: str, title: str, place: Place | None, text: str) -> None:
+    use_utf8()
+    print(annotation(service, severity, title, place, text))
+
+
 def print_problems(problems: Iterable[Problem], form: str) -> None:
     problems = list(problems)
     for problem in problems:
         heading = f"error {problem.place}" if problem.place else "error"
-        print(diagnostic(heading, problem.cause, problem.place, problem.help), end="\n\n", file=sys.stderr)
+        text = diagnostic(heading, problem.cause, problem.place, problem.help)
+        if form in SERVICES:
+            print_annotation(form, "error", "matrixgen", problem.place, text)
+        else:
+            print(text, end="\n\n", file=sys.stderr)
     if form == "json":
         print_json({"errors": [{"message": p.cause, "help": p.help, **place_fields(p.place)} for p in problems]})
+    elif form == "markdown":
+        from matrixgen.cli.markdown import print_markdown, problem_item
+
+        print_markdown(map(problem_item, problems))
 
 
 def counted(count: int, noun: str) -> str:
