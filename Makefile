@@ -5,7 +5,7 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 BIN := $(VENV)/bin
 export MATRIXGEN_TEST_TOOLS := $(abspath $(TOOLS))
 
-.PHONY: render test test-downloads lint tools clean
+.PHONY: render test test-downloads lint tools browser clean
 
 render: $(VENV)/installed
 	$(BIN)/matrixgen render
@@ -35,7 +35,7 @@ $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/installed
 
-tools: $(TOOLS)/torch/installed
+tools: $(TOOLS)/torch/installed browser
 ifeq ($(and $(CONDA),$(filter Linux,$(shell uname))),)
 	@echo "No micromamba, mamba or conda on Linux: tests that need nvcc, pwsh, dotnet or the linters will be skipped."
 else
@@ -51,6 +51,12 @@ $(TOOLS)/conda/installed: tests/conda-tools.txt
 $(TOOLS)/torch/installed: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-deps --no-compile --upgrade --target $(TOOLS)/torch torch==2.13.0
 	touch $@
+
+# conda-forge has no Chromium. Debian's needs root, as in a CI container.
+browser:
+	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null \
+	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null; } \
+	|| echo "No Chromium: the tests of the report's page will be skipped."
 
 clean:
 	rm -rf $(VENV) $(TOOLS)

@@ -16,6 +16,8 @@ COMMANDS = {
     "verify": "check built packages against their targets",
     "measure": "record the size of a build, for estimates and `fit`",
     "fit": "list ways to get under the size budget, best first",
+    "diff": "say what a change to a policy means for GPUs, drivers, sizes and pins",
+    "report": "write one HTML page of GPUs, sizes, pins and findings",
     "explain": "say why a rule exists, and how to fix or waive it",
 }
 

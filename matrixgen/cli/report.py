@@ -1,0 +1,52 @@
+import argparse
+import sys
+from pathlib import Path
+
+from matrixgen.cli.findings import summary
+from matrixgen.cli.output import printable
+from matrixgen.cli.policies import add_policies
+from matrixgen.errors import InputError, Place
+from matrixgen.files.atomic import locked, replace_files
+from matrixgen.files.paths import shown
+from matrixgen.policy.find import absolute, find_policies
+from matrixgen.review.report import MARK, report_page
+from matrixgen.review.snapshot import on_disk
+
+_DEFAULT = "matrixgen-report.html"
+_HEAD_BYTES = 1024
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_policies(parser)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", default=_DEFAULT, help=f"where to write, or - to print (default: {_DEFAULT})"
+    )
+    parser.add_argument("--force", action="store_true", help="also replace a file that is not a report")
+
+
+def _require_replaceable(path: Path, force: bool) -> None:
+    if not path.exists():
+        return
+    place = Place(shown(path))
+    if not path.is_file():
+        raise InputError.at(place, "this is not a regular file", "name a file, or write `--output -` to print the page")
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head and MARK not in head and not force:
+        raise InputError.at(place, "this file is not a report, so it was left alone", "name another, or add --force")
+
+
+def run(args: argparse.Namespace) -> int:
+    snapshots = [on_disk(path) for path in find_policies(args.policies)]
+    if problems := [problem for snapshot in snapshots for problem in snapshot.problems]:
+        raise InputError(*problems)
+    page = report_page(snapshots).encode()
+    if args.output == "-":
+        sys.stdout.buffer.write(page)
+        return 0
+    path = absolute(Path(args.output))
+    with locked(path.parent):
+        _require_replaceable(path, args.force)
+        replace_files({path: page})
+    print(printable(f"wrote {shown(path)}: {summary([finding for one in snapshots for finding in one.findings])}"))
+    return 0

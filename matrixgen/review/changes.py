@@ -1,0 +1,181 @@
+"""What differs between two versions of a policy, once both are resolved."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from matrixgen.checks.findings import Finding, merged
+from matrixgen.cuda import drivers
+from matrixgen.cuda.catalog import Catalog
+from matrixgen.cuda.codes import Capability
+from matrixgen.cuda.loading import Level
+from matrixgen.cuda.spellings import cmake_list
+from matrixgen.cuda.versions import dotted
+from matrixgen.policy.project import Target
+from matrixgen.review.pairing import Pairing, pair_targets, product
+from matrixgen.review.settings import target_settings
+from matrixgen.review.snapshot import Snapshot
+from matrixgen.review.support import Support, can_host, future_support, ptx_driver, support
+
+FUTURE = "future"
+_ORDER = ("gpu", "driver", "size", "budget", "pin", "kernel", "archs", "target", "setting")
+
+
+@dataclass(frozen=True)
+class Change:
+    """One value that differs. `old` or `new` is None where that side has none."""
+
+    kind: str
+    name: str
+    old: Any
+    new: Any
+    # What causes the new value, where that is not plain.
+    why: str = ""
+    targets: tuple[str, ...] = ()
+
+    @property
+    def is_loss(self) -> bool:
+        return self.kind == "gpu" and self.new == Level.NONE
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: Snapshot
+    new: Snapshot
+    pairing: Pairing
+    # Every capability that either side knows, ascending, with a catalog that has its products.
+    capabilities: Mapping[str, tuple[Capability, Catalog]]
+    changes: Sequence[Change]
+    new_findings: Sequence[Finding]
+    gone_findings: Sequence[Finding]
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.changes or self.new_findings or self.gone_findings or self.old.problems)
+
+    def stayed(self, change: Change) -> dict[str, list[str]]:
+        """The targets that did not follow a pin, by the version that they keep. Those left behind come first."""
+        kept: dict[str, list[str]] = {}
+        for old, new in self.pairing.pairs if change.old and change.new else ():
+            version = _versions(new).get(change.name)
+            # Toolkits differ by design, so only one that was the same as this one can have been left behind.
+            related = change.name != "cuda" or version == change.old
+            if version and related and version != change.new and version == _versions(old).get(change.name):
+                kept.setdefault(version, []).append(new.id)
+        return dict(sorted(kept.items(), key=lambda item: item[0] != change.old))
+
+
+def compare(old: Snapshot, new: Snapshot) -> Comparison:
+    pairing = pair_targets(old.targets, new.targets)
+    catalogs = {
+        one: side.project.catalog for side in (old, new) if side.project for one in side.project.catalog.capabilities
+    }
+    capabilities = sorted(catalogs)
+    targets: dict[Change, list[str]] = {}
+
+    def note(target: Target, changes: Iterable[Change]) -> None:
+        for change in changes:
+            targets.setdefault(change, []).append(target.id)
+
+    for before, after in pairing.pairs:
+        note(after, _gpu_changes(_best([before], capabilities), _best([after], capabilities)))
+        note(after, _pair_changes(old, before, new, after))
+
+    @cache
+    def best_of(side: Snapshot, machine: tuple[str, str]) -> dict[str, Support]:
+        return _best([target for target in side.targets if product(target) == machine], capabilities)
+
+    # A target that comes or goes matters for the GPUs that no other package for the same machine serves as well.
+    for target in pairing.removed:
+        found = _gpu_changes(_best([target], capabilities), best_of(new, product(target)))
+        note(target, [*(one for one in found if one.new < one.old), Change("target", target.id, target.id, None)])
+    for target in pairing.added:
+        found = _gpu_changes(best_of(old, product(target)), _best([target], capabilities))
+        note(target, [*(one for one in found if one.new > one.old), Change("target", target.id, None, target.id)])
+    changes = sorted((replace(change, targets=tuple(ids)) for change, ids in targets.items()), key=_rank)
+    renamed = {before.id: after.id for before, after in pairing.pairs}
+    known = {str(capability): (capability, catalogs[capability]) for capability in capabilities}
+    return Comparison(old, new, pairing, known, changes, *_finding_changes(old.findings, new.findings, renamed))
+
+
+def _rank(change: Change) -> tuple[int, int]:
+    gpu_rank = (not change.is_loss) + (change.new > change.old) if change.kind == "gpu" else 0
+    return _ORDER.index(change.kind), gpu_rank
+
+
+def _best(targets: Sequence[Target], capabilities: Iterable[Capability]) -> dict[str, Support]:
+    choices = {
+        str(capability): [support(target, capability) for target in targets if can_host(target, capability)]
+        for capability in capabilities
+    } | {FUTURE: list(map(future_support, targets))}
+    return {name: max(found, key=lambda one: one.level, default=Support(Level.NONE)) for name, found in choices.items()}
+
+
+def _gpu_changes(old: Mapping[str, Support], new: Mapping[str, Support]) -> Iterator[Change]:
+    for name, after in new.items():
+        if old[name].level != after.level:
+            yield Change("gpu", name, old[name].level, after.level, after.why)
+
+
+def _pair_changes(old: Snapshot, before: Target, new: Snapshot, after: Target) -> Iterator[Change]:
+    assert old.project
+    assert new.project
+    if before.id != after.id:
+        yield Change("target", after.id, before.id, after.id)
+    yield from _driver_changes(before, after)
+    yield from _differences("size", {after.package: old.size(before)}, {after.package: new.size(after)})
+    yield from _differences("budget", {after.package: before.budget}, {after.package: after.budget})
+    yield from _differences("pin", _versions(before), _versions(after))
+    yield from _differences("kernel", _switches(before), _switches(after))
+    if set(before.codes) != set(after.codes):
+        yield Change("archs", "gpus.archs", cmake_list(before.codes), cmake_list(after.codes))
+    yield from _differences("setting", target_settings(old.project, before), target_settings(new.project, after))
+
+
+def _differences(kind: str, old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[Change]:
+    for name in {**new, **old}:
+        if old.get(name) != new.get(name):
+            yield Change(kind, name, old.get(name), new.get(name))
+
+
+def _versions(target: Target) -> dict[str, str]:
+    return {name: pin.version for name, pin in target.pins.items()}
+
+
+def _switches(target: Target) -> dict[str, bool]:
+    return {name: kernel.enabled for name, kernel in target.settings.kernels.items()}
+
+
+def _driver_changes(old: Target, new: Target) -> Iterator[Change]:
+    floors = [dotted(target.driver.on(target.platform.os)) for target in (old, new)]
+    if floors[0] != floors[1]:
+        yield Change("driver", "floor", floors[0], floors[1], new.driver.why)
+    if ptx_driver(new) not in (None, ptx_driver(old)):
+        yield Change("driver", "ptx", ptx_driver(old), ptx_driver(new), drivers.for_ptx(new.toolkit).why)
+
+
+def _finding_changes(
+    old: Iterable[Finding], new: Iterable[Finding], renamed: Mapping[str, str]
+) -> tuple[list[Finding], list[Finding]]:
+    """A finding that only moved, or whose message now quotes other numbers, is the same finding."""
+    groups: dict[object, tuple[list[Finding], list[Finding]]] = {}
+    for side, findings in enumerate((old, new)):
+        for finding in findings:
+            ids: list[tuple[str, ...]] = [(name if side else renamed.get(name, name),) for name in finding.targets]
+            for one in ids or [finding.targets]:
+                groups.setdefault((finding.rule, finding.subject, one), ([], []))[side].append(
+                    replace(finding, targets=one)
+                )
+    appeared, gone = [], []
+    for before, after in groups.values():
+        for field in ("message", "rule"):
+            for finding in list(after):
+                same = [one for one in before if getattr(one, field) == getattr(finding, field)]
+                if twin := next((one for one in same if one.severity == finding.severity), None):
+                    before.remove(twin)
+                    after.remove(finding)
+        appeared += after
+        # One whose severity changed is told once, as new.
+        gone += before[len(after) :]
+    return merged(appeared), merged(gone)

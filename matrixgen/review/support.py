@@ -1,0 +1,45 @@
+"""Which GPUs a target's package is of use on."""
+
+from dataclasses import dataclass
+
+from matrixgen.cuda import cudnn, drivers
+from matrixgen.cuda.codes import Capability
+from matrixgen.cuda.loading import Level
+from matrixgen.policy.project import Target
+
+
+@dataclass(frozen=True)
+class Support:
+    level: Level
+    # Set when a pin rules the GPU out, whatever the list holds.
+    why: str = ""
+
+
+def can_host(target: Target, capability: Capability) -> bool:
+    """A Jetson is never part of an x86 machine."""
+    return capability not in target.catalog.jetsons or target.platform.cpu == "aarch64"
+
+
+def support(target: Target, capability: Capability) -> Support:
+    """The rules check the pins against promised GPUs only, but a pin takes the others away just the same."""
+    lowest = min(target.toolkit.archs).capability
+    if capability < lowest:
+        return Support(Level.NONE, f"{target.toolkit} builds nothing below {lowest}")
+    level = target.level(capability)
+    pin = target.pins.get("cudnn")
+    if level and pin and (floor := cudnn.lowest_capability(pin.release)) and capability < floor:
+        return Support(Level.NONE, f"cuDNN {pin.version} supports {floor} and up")
+    return Support(level)
+
+
+def future_support(target: Target) -> Support:
+    return Support(Level.JIT if any(code.reaches_future for code in target.codes) else Level.NONE)
+
+
+def ptx_driver(target: Target) -> str | None:
+    """The driver that GPUs which run from PTX need, if there are any and it is newer than what the others need."""
+    levels = (support(target, one).level for one in target.catalog.capabilities if can_host(target, one))
+    branch = drivers.for_ptx(target.toolkit).branch
+    return (
+        str(branch) if branch > target.driver.branch and Level.JIT in (future_support(target).level, *levels) else None
+    )

@@ -1,0 +1,179 @@
+"""A comparison in sentences, the gravest first. Targets that share a sentence share a line."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from matrixgen.checks.findings import WAIVED, Finding
+from matrixgen.cuda.spellings import cmake_list
+from matrixgen.cuda.versions import dotted
+from matrixgen.policy.project import Target
+from matrixgen.review.changes import Change, Comparison
+from matrixgen.review.gpu_wording import gpu_sentences
+from matrixgen.review.scope import Scopes
+from matrixgen.review.settings import Setting, exact_size
+from matrixgen.review.size_wording import size_sentences, standing, tightest
+
+_TOPICS = {
+    "driver": "Driver",
+    "size": "Size",
+    "budget": "Budget",
+    "pin": "Pins",
+    "kernel": "Kernels",
+    "archs": "Codes",
+    "target": "Targets",
+    "setting": "Settings",
+}
+# Characters kept on either side of what differs in a long value.
+_CONTEXT = 20
+_MOST_PROBLEMS = 3
+
+
+class Value(str):
+    """A name or value from the policy, which Markdown sets as code."""
+
+
+Sentence = tuple[str, ...]
+_Said = tuple[str, Sentence, Collection[str]]
+
+
+@dataclass(frozen=True)
+class Line:
+    topic: str
+    # The targets, in words; empty when the line is about none, or when the policy has only one.
+    scope: str
+    sentence: Sentence
+
+
+def notes(comparison: Comparison) -> Iterator[Sentence]:
+    """What the reader must know before the changes."""
+    old, new = comparison.old, comparison.new
+    if old.state == "absent":
+        yield ("This policy is new.",)
+    elif new.state == "absent":
+        yield ("This policy is deleted.",)
+    if old.problems and old.project:
+        yield ("The old sizes file cannot be used, so there are no old sizes.",)
+    elif old.problems:
+        rest = " The new one is shown as if all of it were new." * bool(new.project)
+        yield (f"The old policy does not load, so losses cannot be shown.{rest}",)
+    for problem in old.problems[:_MOST_PROBLEMS]:
+        yield Value(problem.place or old.name), f": {problem.cause}"
+    if len(old.problems) > _MOST_PROBLEMS:
+        yield (f"And {len(old.problems) - _MOST_PROBLEMS} more.",)
+
+
+def lines(comparison: Comparison) -> list[Line]:
+    targets = {target.id: target for target in (*comparison.new.targets, *comparison.pairing.removed)}
+    scopes = Scopes(list(targets.values()))
+    said: list[_Said] = [(topic, (text,), ids) for topic, text, ids in gpu_sentences(comparison)]
+    for kind, topic in _TOPICS.items():
+        if kind == "size":
+            said += [(topic, (text,), ids) for text, ids in size_sentences(comparison)]
+            continue
+        for change in comparison.changes:
+            if change.kind == kind:
+                said.append((topic, _sentence(change, targets, comparison, scopes), change.targets))
+    said += [*_findings("New", comparison.new_findings), *_findings("Gone", comparison.gone_findings)]
+    shared: dict[tuple[str, Sentence], set[str]] = {}
+    for topic, sentence, ids in said:
+        shared.setdefault((topic, sentence), set()).update(ids)
+    return [Line(topic, _scope(ids, scopes) if len(targets) > 1 else "", text) for (topic, text), ids in shared.items()]
+
+
+def _scope(ids: set[str], scopes: Scopes) -> str:
+    return Value(*ids) if len(ids) == 1 else scopes.name(ids)
+
+
+def _sentence(change: Change, targets: Mapping[str, Target], comparison: Comparison, scopes: Scopes) -> Sentence:
+    name, old, new = Value(change.name), change.old, change.new
+    match change.kind:
+        case "driver" if name == "ptx":
+            return (f"GPUs that run from PTX need driver {new} or later{f', where {old} was enough' * bool(old)}.",)
+        case "driver":
+            return (f"The oldest driver {_moves(old, new)}, for {change.why}.",)
+        case "budget":
+            estimate = tightest([targets[one] for one in change.targets], comparison) if new else ""
+            return (f"The budget {_moves(old, new, exact_size)}.{estimate}",)
+        case "pin":
+            kept = [f"{scopes.name(ids)} (on {version})" for version, ids in comparison.stayed(change).items()]
+            return name, f" {_moves(old, new)}.", f" Did not follow: {'; '.join(kept)}." * bool(kept)
+        case "kernel":
+            state = f"{'added and ' * (old is None)}turned {'on' if new else 'off'}"
+            return name, f" is {'removed' if new is None else state}."
+        case "archs":
+            return "The list ", *_members(old.split(";"), new.split(";")), "."
+        case "target":
+            return _target(change, targets[name], comparison)
+    return name, " ", *_setting(old, new), "."
+
+
+def _moves(old: object, new: object, spell: Callable[..., str] = str) -> str:
+    if old is None:
+        return f"is now {spell(new)}"
+    return f"is removed (it was {spell(old)})" if new is None else f"goes from {spell(old)} to {spell(new)}"
+
+
+def _target(change: Change, target: Target, comparison: Comparison) -> Sentence:
+    if change.new is None:
+        return ("Removed.",)
+    if change.old is None:
+        size = comparison.new.estimates.get(target.id)
+        facts = [
+            f"driver {dotted(target.driver.on(target.platform.os))}",
+            *(f"{name} {pin.version}" for name, pin in target.pins.items()),
+        ]
+        estimate = f" The estimate is {standing(size, target)}." if size else ""
+        return "Added, with ", Value(cmake_list(target.codes) or "no code"), f", {', '.join(facts)}.{estimate}"
+    prefix = f"{target.package}-{target.platform.name}-"
+    return Value(change.old.removeprefix(prefix)), " becomes ", Value(change.new.removeprefix(prefix)), "."
+
+
+def _members(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
+    steps = [
+        (verb, members)
+        for verb, ours, theirs in (("drops", old, new), ("adds", new, old))
+        if (members := [one for one in ours if one and one not in theirs])
+    ]
+    for position, (verb, members) in enumerate(steps):
+        yield f"{' and ' * position}{verb} "
+        for index, member in enumerate(members):
+            yield from (", " * bool(index), Value(member))
+
+
+def _setting(old: Setting | None, new: Setting | None) -> Sentence:
+    if isinstance(old, tuple) or isinstance(new, tuple):
+        return tuple(_members(old or (), new or ()))
+    if old is None or new is None:
+        return ("is now ", _quoted(new)) if old is None else ("is removed (it was ", _quoted(old), ")")
+    start = _dispensable(old, new)
+    end = _dispensable(old[start:][::-1], new[start:][::-1])
+    before, after = ("..." * bool(start) + text[start : len(text) - end] + "..." * bool(end) for text in (old, new))
+    return "goes from ", _quoted(before), " to ", _quoted(after)
+
+
+def _dispensable(one: str, other: str) -> int:
+    """How much of a long common start can be left out."""
+    unequal = (index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    common = next(unequal, min(len(one), len(other)))
+    return common - _CONTEXT if common > 2 * _CONTEXT else 0
+
+
+def _quoted(text: str | None) -> Value:
+    """Quotes show what would not be seen: empty text, and spaces at its ends."""
+    return Value(text if text and text == text.strip() else f'"{text}"')
+
+
+def _findings(state: str, findings: Iterable[Finding]) -> Iterator[_Said]:
+    """A finding whose wording differs between targets is told for the first of them."""
+    alike: dict[object, list[Finding]] = {}
+    for one in findings:
+        alike.setdefault((one.rule, one.subject, one.severity, None if one.targets else one.place), []).append(one)
+    for group in alike.values():
+        first, ids = group[0], {name for one in group for name in one.targets}
+        messages = dict.fromkeys(one.message for one in group if not ids or first.targets[0] in one.targets)
+        example = len({one.message for one in group}) > len(messages)
+        where: Sentence = (", as on ", Value(first.targets[0])) if example else ()
+        if not ids and first.place:
+            where = " at ", Value(first.place)
+        topic = f"{state} {'waived findings' if first.severity == WAIVED else f'{first.severity}s'}"
+        yield topic, (Value(first.rule), *where, f": {' '.join(messages)}"), ids
