@@ -21,15 +21,15 @@ class Commit:
 
     def spans(self, folder: Path) -> bool:
         """Whether the folder lies in the repository."""
-        return folder.resolve().is_relative_to(self.top)
+        return _real(folder).is_relative_to(self.top)
 
     def label(self, path: Path) -> str:
-        return f"{self.name}:{self._relative(path)}"
+        return f"{self.name}:{self._relative(path) if self.spans(path.parent) else shown(path)}"
 
     def files_in(self, folder: Path) -> list[Path]:
         if not self.spans(folder):
             return []
-        inside = folder.resolve().relative_to(self.top).as_posix()
+        inside = _real(folder).relative_to(self.top).as_posix()
         listed = _git(self.top, "ls-tree", "-z", "--name-only", self.sha, "--", f"{inside}/")
         return [folder / posixpath.basename(os.fsdecode(name)) for name in listed.split(b"\0") if name]
 
@@ -47,7 +47,12 @@ class Commit:
         return _git(self.top, "cat-file", "blob", found[0].decode())
 
     def _relative(self, path: Path) -> str:
-        return (path.parent.resolve() / path.name).relative_to(self.top).as_posix()
+        return (_real(path.parent) / path.name).relative_to(self.top).as_posix()
+
+
+def _real(folder: Path) -> Path:
+    """Unlike `resolve`, this does not raise on a loop of links."""
+    return Path(os.path.realpath(folder))
 
 
 def find_commit(revision: str, near: Path) -> Commit:

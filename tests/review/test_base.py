@@ -88,6 +88,17 @@ def test_a_link_is_followed_in_the_revision(cli, policy, commit, tmp_path):
     assert cli("diff", "--base", "HEAD", "--fail-on-loss").status == 1
 
 
+def test_a_folder_of_policies_that_leads_nowhere_good(cli, commit, tmp_path, tmp_path_factory):
+    commit()
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "a.toml").write_text(OLD)
+    for destination, said in ((outside, "outside the project"), ("policies", "has no matrixgen.toml")):
+        (tmp_path / "policies").symlink_to(destination)
+        result = cli("diff", "--base", "HEAD")
+        assert (result.status, said in result.err) == (2, True)
+        (tmp_path / "policies").unlink()
+
+
 def test_an_old_revision_that_does_not_load(cli, policy, commit):
     policy("<<<<<<< HEAD\n" + OLD)
     commit()
