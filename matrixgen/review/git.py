@@ -85,13 +85,19 @@ def _not_found(name: str, top: Path) -> InputError:
     return InputError.at(None, f"git knows no commit called {name!r}", "check the name, or `git fetch` it first")
 
 
+def _program() -> str:
+    """Git's full path: given a bare name, Windows would first try a git.exe that came with the pull request."""
+    for folder in map(Path, os.get_exec_path()):
+        path = folder / ("git.exe" if os.name == "nt" else "git")
+        if folder.is_absolute() and os.access(path, os.X_OK):
+            return str(path)
+    advice = "install it, or compare two files: matrixgen diff OLD NEW"
+    raise InputError.at(None, "--base needs git, which is not on the PATH", advice)
+
+
 def _run(folder: Path, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-    try:
-        command = ["git", "--literal-pathspecs", "-C", str(folder), *arguments]
-        return subprocess.run(command, input=stdin, capture_output=True, check=False)
-    except FileNotFoundError:
-        advice = "install it, or compare two files: matrixgen diff OLD NEW"
-        raise InputError.at(None, "--base needs git, which is not on the PATH", advice) from None
+    command = [_program(), "--literal-pathspecs", "-C", str(folder), *arguments]
+    return subprocess.run(command, input=stdin, capture_output=True, check=False)
 
 
 def _git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:

@@ -152,5 +152,7 @@ def test_without_a_repository_or_git(cli, policy, monkeypatch, tmp_path):
     policy(OLD)
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
     assert "--base needs a git repository" in cli("diff", "--base", "main").err
-    monkeypatch.setenv("PATH", str(tmp_path))
+    # A file of the project is never taken for git.
+    policy("", "git").chmod(0o755)
+    monkeypatch.setenv("PATH", ".")
     assert "not on the PATH" in cli("diff", "--base", "main").err
