@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
 
     found = [finding for contents, target in matches if target for finding in check_file(target, contents)]
     findings = merged(apply_waivers(project, found))
-    if args.format == "text":
+    if args.format not in ("json", "markdown"):
         for contents, target in matches:
             for line in (_heading(contents, target), *(f"  note: {note}" for note in _notes(contents, target))):
                 print(printable(line))
