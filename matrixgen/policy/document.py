@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from matrixgen.errors import InputError, Place, Problem
+from matrixgen.policy.credentials import redact
 from matrixgen.policy.lines import KeyPath, folded, index_lines
 
 MAX_BYTES = 256 * 1024
@@ -46,7 +47,7 @@ class Document:
 
     @cached_property
     def _source(self) -> list[str]:
-        return self.text.split("\n")
+        return [redact(line) for line in self.text.split("\n")]
 
     def place(self, *path: str | int) -> Place:
         """Where a key was written, or else the nearest table above it."""

@@ -11,6 +11,7 @@ from matrixgen.cuda.catalog import Catalog, Gpu, builtin
 from matrixgen.errors import InputError, Problem
 from matrixgen.files.paths import shown
 from matrixgen.files.text import read_text
+from matrixgen.policy.credentials import redacted
 from matrixgen.policy.document import MAX_BYTES, Document, parse_document
 from matrixgen.policy.find import require_file
 from matrixgen.policy.model import SCHEMA, CatalogGpu, CatalogToolkit, Policy
@@ -27,7 +28,13 @@ def load_project(path: Path) -> Project:
 
 def parse_project(text: str, path: Path, name: str | None = None) -> Project:
     """Resolve a policy's text as if it were at `path`. Messages call it `name`. Nothing is read from disk."""
-    document = parse_document(text, name or shown(path))
+    try:
+        return _project(parse_document(text, name or shown(path)), path)
+    except InputError as error:
+        raise InputError(*map(redacted, error.problems)) from None
+
+
+def _project(document: Document, path: Path) -> Project:
     schema = str(_table(document.data).get("schema", SCHEMA)).strip()
     if schema.isdecimal() and int(schema[:9]) > SCHEMA:
         cause = f"this policy is in format {schema}, and this matrixgen reads up to {SCHEMA}"
