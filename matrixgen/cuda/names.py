@@ -11,9 +11,11 @@ from matrixgen.errors import BadValueError, suggest
 _BRANDS = {"nvidia", "geforce", "tesla", "grid", "generation", "gpu", "r", "tm"}
 # Words after a product's name that tell the board or its memory, and never change the capability.
 _BOARD = re.compile(
-    r"sxm\d*|pci|pcie|e|nvl\d*|dgxs|fhhl|ls|\d+|\d*gb|\d+[abcegq]|hbm\d\w?|mig|laptop|mobile|with|max|q|design|lhr|oem"
-    r"|d|v2|ac|developer|kit|dev|devkit|founders|edition"
+    r"sxm\d*|pci|pcie|e|nvl\d*|dgxs|fhhl|ls|pg\d+|\d+gb|\d+[abcegq]|hbm\d\w?|mig|laptop|mobile|with|max|q|design|lhr"
+    r"|oem|d|v2|ac|developer|kit|dev|devkit|founders|edition"
 )
+# Any other bare number may be a second GPU, as in "RTX 3090 4090", and must not be dropped.
+_SPLIT_BOARD_WORD = re.compile(r"\b(\d+) (gb?)\b|\b(pg\d+|sxm) (\d+)\b")
 _CAPABILITY = re.compile(r"(?:sm|compute|cc)?[ _]?([0-9]{1,2})\.?([0-9])")
 _ADD_IT = 'write its capability ("8.6"), or add it with [[catalog.gpu]]'
 
@@ -48,8 +50,10 @@ def find_gpu(text: str, catalog: Catalog) -> Gpu:
     words = _words(text)
     for length in range(len(words), 0, -1):
         if gpu := _by_key(catalog).get("".join(words[:length])):
+            rest = " ".join(words[length:]).removesuffix(" ".join(map(str, gpu.capability)))
+            board = _SPLIT_BOARD_WORD.sub(lambda match: match[0].replace(" ", ""), rest).split()
             family = catalog.families.get(gpu.capability, "").lower()
-            if all(word == family or _BOARD.fullmatch(word) for word in words[length:]):
+            if all(word == family or _BOARD.fullmatch(word) for word in board):
                 return gpu
     raise _not_found(text, words, catalog)
 
