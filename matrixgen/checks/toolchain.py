@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from matrixgen.checks.findings import Finding, finding
 from matrixgen.cuda import drivers
+from matrixgen.cuda.drivers import driver_text
 from matrixgen.cuda.loading import Level
 from matrixgen.cuda.versions import dotted
 from matrixgen.policy.project import Target
@@ -47,7 +48,7 @@ def check_driver(target: Target) -> Iterator[Finding]:
     unmet = [need for need in target.driver_needs if not need.met_by(promised, os)]
     if unmet:
         need = max(unmet, key=lambda need: (need.verified, need.branch))
-        message = f"Driver {dotted(promised)} is promised, but {need.why} needs {dotted(need.on(os))}."
+        message = f"Driver {driver_text(promised)} is promised, but {need.why} needs {driver_text(need.on(os))}."
         advice = f"set gpus.min_driver = {need.branch} for these targets"
         yield finding("driver-too-old", target, place, message, advice, error=need.verified)
     need = drivers.for_ptx(target.toolkit)
@@ -55,7 +56,7 @@ def check_driver(target: Target) -> Iterator[Finding]:
         return
     for gpu in (promise.gpu for promise in target.promises):
         if target.level(gpu.capability) == Level.JIT:
-            message = f"{gpu} runs only from {need.why}, which needs driver {need.branch}, not {dotted(promised)}."
+            message = f"{gpu} runs only from {need.why}, which needs driver {need.branch}, not {driver_text(promised)}."
             advice = f"give {gpu.name} a cubin, or set gpus.min_driver = {need.branch}"
             sure = need.verified and gpu.verified
             yield finding("driver-too-old", target, place, message, advice, gpu.name, error=sure)

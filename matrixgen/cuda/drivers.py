@@ -25,6 +25,11 @@ class DriverNeed:
         return driver[0] >= self.branch if is_branch else driver >= at_precision(self.on(os), driver)
 
 
+def driver_text(driver: Version) -> str:
+    """As NVIDIA writes it, with two digits after each point: 580.65.06."""
+    return ".".join(f"{part:02}" for part in driver)
+
+
 def for_major(major: int) -> DriverNeed:
     """Cubins of any toolkit in a major run on that major's first driver."""
     floors = read_data("toolkits")["driver_floor"]

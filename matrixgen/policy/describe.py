@@ -5,6 +5,7 @@ from typing import Any
 
 from matrixgen.cuda.catalog import Gpu
 from matrixgen.cuda.codes import Code
+from matrixgen.cuda.drivers import driver_text
 from matrixgen.cuda.spellings import cmake_list
 from matrixgen.cuda.versions import dotted
 from matrixgen.policy.layers import leaves
@@ -28,7 +29,7 @@ def describe_value(key: KeyPath, value: Any) -> str:
     if isinstance(first, Code):
         return cmake_list(value)
     if isinstance(first, int):
-        return dotted(value)
+        return driver_text(value) if key == ("gpus", "min_driver") else dotted(value)
     if isinstance(first, tuple):
         return "; ".join(map(shlex.join, value))
     return ", ".join(item.name if isinstance(item, Gpu) else item for item in value)
