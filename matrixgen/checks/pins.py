@@ -8,10 +8,18 @@ from matrixgen.cuda import cudnn
 from matrixgen.cuda.catalog import Gpu
 from matrixgen.cuda.versions import dotted
 from matrixgen.errors import Place
+from matrixgen.policy.pins import Pin
 from matrixgen.policy.project import Project, Target
 
 
+def all_pins(target: Target) -> dict[str, Pin]:
+    """The pins, with the torch that an axis names."""
+    return {**target.pins, **({"torch": target.torch} if target.torch else {})}
+
+
 def pin_place(target: Target, name: str) -> Place:
+    if name not in target.pins and name in target.axes:
+        return target.document.place("matrix", "axes", name)
     if target.origin("pins", name, "version"):
         return target.place("pins", name, "version")
     return target.place("pins", name) if name != "cuda" else target.document.place("matrix", "cuda")
@@ -65,7 +73,7 @@ def check_defects(project: Project) -> Iterator[Finding]:
     ]
     for target in project.targets:
         for defect in (*own, *cudnn.defects()):
-            pin = target.pins.get(defect.pin)
+            pin = all_pins(target).get(defect.pin)
             served = not defect.capabilities or any(map(target.level, defect.capabilities))
             if pin and served and pin.release in defect.versions:
                 source = f" ({defect.source})" if defect.source else ""
