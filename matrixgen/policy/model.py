@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from matrixgen.cuda.codes import Capability
-from matrixgen.cuda.versions import Version, VersionRange, parse_version
+from matrixgen.cuda.versions import Version, VersionRange, dotted, parse_version
 from matrixgen.errors import BadValueError
 from matrixgen.policy import placeholders
 from matrixgen.policy.keys import settable_key
@@ -39,7 +39,7 @@ OUTPUTS = ("scripts", "env", "cmake", "constraints", "github", "azure", "matrix"
 
 def _not_empty(values: tuple[Any, ...]) -> tuple[Any, ...]:
     if not values:
-        raise BadValueError("an empty axis leaves no target", "list at least one value")
+        raise BadValueError("the list is empty, so nothing would match", "list at least one value")
     return values
 
 
@@ -163,7 +163,7 @@ class KnownBad(Table):
     pin: Annotated[
         str, parsed_in_context(lambda text, context: choose(text, "pin", sorted({*KNOWN, *context.pins})))
     ] = Field(description="The pin that has the defect.")
-    versions: Many[Annotated[VersionRange, parsed(VersionRange.parse)]] = Field(
+    versions: Annotated[Many[Annotated[VersionRange, parsed(VersionRange.parse)]], Filled] = Field(
         description='The versions that have it, as ">=9.11, <=9.12".'
     )
     gpus: Many[KnownGpu] = Field((), description="The GPUs that it affects; all when left out.")
@@ -222,6 +222,12 @@ class CatalogToolkit(Table):
     msvc_min: Dotted = Field((), description="The oldest MSVC toolset that it takes.")
     msvc_max: Dotted = Field((), description="The newest MSVC toolset that it takes.")
     ptx_isa: Dotted = Field((), description="The PTX version that it writes.")
+
+    @model_validator(mode="after")
+    def _own_releases(self) -> Self:
+        if stray := next((release for release in self.releases if release[:2] != self.version), None):
+            raise BadValueError(f"{dotted(stray)} is not a release of {dotted(self.version)}", "give it its own entry")
+        return self
 
 
 class CatalogEntries(Table):
