@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -77,7 +78,10 @@ def parse_document(text: str, name: str) -> Document:
         else:
             if _deeper_than(data, MAX_DEPTH):
                 raise _too_deep(Place(name))
-            return Document(name, "\n".join(lines), data, tuple(problems))
+            document = Document(name, "\n".join(lines), data, tuple(problems))
+            if path := next(_huge_numbers(data, ()), None):
+                raise InputError.at(document.place(*path), "this number does not fit in 64 bits", "put it in quotes")
+            return document
 
 
 def _syntax_problem(message: str, lines: list[str], name: str) -> tuple[Problem, bool]:
@@ -106,6 +110,15 @@ def _deeper_than(value: object, depth: int) -> bool:
         return False
     children = value.values() if isinstance(value, dict) else value
     return depth == 0 or any(_deeper_than(child, depth - 1) for child in children)
+
+
+def _huge_numbers(value: object, path: KeyPath) -> Iterator[KeyPath]:
+    """tomllib reads hexadecimal numbers of any length, which Python then refuses to print."""
+    if isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _huge_numbers(child, (*path, key))
+    elif isinstance(value, int) and value.bit_length() > 64:
+        yield path
 
 
 def _too_deep(place: Place) -> InputError:
