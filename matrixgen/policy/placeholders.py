@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from enum import Enum
 
+from matrixgen.cuda.platforms import pypi_names
 from matrixgen.errors import BadValueError, suggest
 from matrixgen.policy.table import Context
 
@@ -45,6 +46,8 @@ def checked(template: str, context: Context) -> str:
     for name in names_in(template):
         if name not in known:
             advice = suggest(name, known, f"write {{{{{name}}}}} to keep it as text")
+            if name.startswith("pins.") and name.removeprefix("pins.") in pypi_names(0):
+                advice = f"set {name} first"
             raise BadValueError(f"unknown placeholder {{{name}}}", advice)
     return template
 

@@ -47,7 +47,7 @@ def _explain(detail: ErrorDetails) -> Iterator[tuple[KeyPath, BadValueError]]:
         example = _EXAMPLES.get(str(path[-1]), f'{path[-1]} = "..."')
         yield path, BadValueError(f"{dotted_key(path)} is missing", f"add {example}")
     elif detail["type"] in ("model_type", "dict_type"):
-        model = table_at(Policy, path)
+        model = table_at(Policy, path) if detail["type"] == "model_type" else None
         advice = f"its keys are {', '.join(fields(model))}" if model else 'write { NAME = "value" }'
         yield path, BadValueError(f"{dotted_key(path)}: expected a table, but found {kind_of(detail['input'])}", advice)
     else:

@@ -9,7 +9,7 @@ from pathlib import Path
 from matrixgen.cuda.catalog import Catalog
 from matrixgen.cuda.platforms import pypi_names
 from matrixgen.cuda.versions import dotted
-from matrixgen.errors import InputError, Problem, suggest
+from matrixgen.errors import InputError, Place, Problem, suggest
 from matrixgen.policy import packages
 from matrixgen.policy.document import Document
 from matrixgen.policy.find import absolute
@@ -112,6 +112,11 @@ def _override_problems(policy: Policy, document: Document) -> Iterator[Problem]:
                 yield Problem(f"nothing sets {dotted_key(named)}, so it cannot be unset", advice, place)
 
 
+def _named(target: Target, *key: str) -> Place:
+    """Where a pin or a kernel is named, even if none of its keys is set."""
+    return target.place(*key) if target.origin(*key) else target.document.place(*key)
+
+
 def _target_problems(project: Project, target: Target) -> Iterator[Problem]:
     settings = target.settings
     if not (settings.gpus.archs or settings.gpus.require or settings.gpus.tune or settings.gpus.prefer):
@@ -122,10 +127,10 @@ def _target_problems(project: Project, target: Target) -> Iterator[Problem]:
         if not (kernel.cmake or kernel.env):
             others = [other for other in settings.kernels if other != name]
             advice = suggest(name, others, 'add cmake = "OPTION" or env = "VARIABLE"')
-            yield Problem(f"kernels.{name} has no flag that switches it", advice, target.place("kernels", name))
+            yield Problem(f"kernels.{name} has no flag that switches it", advice, _named(target, "kernels", name))
     for name in settings.pins:
         if name not in target.pins:
-            yield Problem(f"pins.{name} has no version", 'add version = "..."', target.place("pins", name))
+            yield Problem(f"pins.{name} has no version", 'add version = "..."', _named(target, "pins", name))
         elif target.pins[name].requires and not target.pins[name].pypi:
             yield Problem(f"pins.{name} has no name on PyPI", 'add pypi = "..."', target.place("pins", name))
     yield from _placeholder_problems(project, target)
