@@ -78,7 +78,9 @@ def _not_found(text: str, words: list[str], catalog: Catalog) -> BadValueError:
     if re.search(r"[,;]", text):
         return BadValueError(f"{text!r} is not one GPU", 'quote each name by itself: ["T4", "A100"]')
     names = [gpu.name for gpu in candidates or catalog.gpus]
-    return BadValueError(f"unknown GPU {text!r}", suggest(" ".join(words), names, _ADD_IT))
+    # A real card that the catalog lacks often looks like one of another capability.
+    guess = suggest(" ".join(words), names, _ADD_IT)
+    return BadValueError(f"unknown GPU {text!r}", guess if guess == _ADD_IT else f"{guess} If not, {_ADD_IT}")
 
 
 def describe(capability: Capability, catalog: Catalog, most: int = 3) -> str:
