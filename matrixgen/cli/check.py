@@ -1,17 +1,68 @@
 import argparse
+from collections.abc import Sequence
+from typing import Any
 
-from matrixgen.checks.findings import fails
+from matrixgen.checks.findings import Finding, fails
 from matrixgen.cli.findings import add_format, print_findings
+from matrixgen.cli.output import printable
 from matrixgen.cli.policies import add_policies, findings_of, load_all
+from matrixgen.policy.project import Project
+
+_LONGEST_TIMEOUT = 3600
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) <= _LONGEST_TIMEOUT:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0 and up to {_LONGEST_TIMEOUT}")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_policies(parser)
+    parser.add_argument(
+        "--online", action="store_true", help="also ask the indexes, NVIDIA's archives and conda for each pin"
+    )
+    parser.add_argument(
+        "--timeout", type=_seconds, default=30.0, metavar="SECONDS", help="for each --online request (default: 30)"
+    )
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     add_format(parser)
 
 
+def _ask_online(projects: Sequence[Project], timeout: float) -> tuple[list[Finding], list[dict[str, Any]]]:
+    """The findings, and every answer once with the targets that it holds for."""
+    from matrixgen.checks.online.run import ask, findings_in
+
+    findings: list[Finding] = []
+    targets: dict[tuple[str, ...], list[str]] = {}
+    for project, outcomes in zip(projects, ask(projects, timeout), strict=True):
+        findings += findings_of(project, findings_in(outcomes))
+        for lookup, answer in outcomes:
+            pin, target = lookup.pin, lookup.target
+            key = (project.document.name, pin.name, pin.version, target.platform.name, lookup.source, answer.result)
+            targets.setdefault(key, []).append(target.id)
+    names = ("file", "pin", "version", "platform", "source", "result", "targets")
+    return findings, [dict(zip(names, (*key, ids), strict=True)) for key, ids in targets.items()]
+
+
+def _table(lookups: Sequence[dict[str, Any]]) -> str:
+    rows = {(f"{one['pin']} {one['version']}", one["platform"], one["source"], one["result"]) for one in lookups}
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in sorted(rows))
+    return "\n".join(map(printable, lines)) or "No pin comes from an index, an archive or conda."
+
+
 def run(args: argparse.Namespace) -> int:
-    findings = [finding for project in load_all(args.policies) for finding in findings_of(project)]
-    print_findings(findings, args.format)
+    projects = load_all(args.policies)
+    if args.online:
+        findings, lookups = _ask_online(projects, args.timeout)
+        if args.format == "text":
+            print(_table(lookups), end="\n\n")
+        print_findings(findings, args.format, lookups=lookups)
+    else:
+        findings = [finding for project in projects for finding in findings_of(project)]
+        print_findings(findings, args.format)
     return int(fails(findings, args.strict))
