@@ -28,9 +28,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.send_error(404)
 
-    def send_page(self, content_type, text, length=None):
+    def send_page(self, content_type, text, length=None, cache="no-cache"):
         self.send_response(200)
         self.send_header("Content-Type", content_type)
+        self.send_header("Cache-Control", cache)
         self.send_header("Content-Length", str(length or len(text.encode())))
         self.end_headers()
         self.wfile.write(text.encode())

@@ -124,6 +124,7 @@ def test_a_placeholder_source_archive_settles_nothing(online, server):
         ("2.9.0", "2.9.0+corp.1", "present"),
         ("2.9.0+cu128", "2.9.0+cu128", "present"),
         ("2.10.0.dev20251001", "2.10.0.dev20251001+cu128", "present"),
+        ("2.11.0", "2.11.0", "unchecked"),
         ("2.9.0+cu128", "2.9.0", "absent"),
         ("2.9.0", "2.9.0+cu126", "absent"),
         ("2.9.0", "2.9.0+cpu.cxx11.abi", "absent"),

@@ -49,13 +49,20 @@ def test_a_toolkit_from_before_the_manifests(online):
 
 def test_every_component_must_be_there_for_the_platform(online, server):
     manifest = cuda_manifest(platforms=["linux-x86_64", "linux-aarch64", "windows-x86_64"])
+    manifest |= cuda_manifest(["libcufile"])
     server.json("/nvidia/cuda/redist/redistrib_12.8.1.json", manifest)
-    findings = pin_findings(online('matrix.platform = ["linux-x86_64", "linux-aarch64", "windows-x86_64"]'))
+    platforms = 'matrix.platform = ["linux-x86_64", "linux-aarch64", "windows-x86_64"]'
+    findings = pin_findings(online(f'{platforms}\ntoolchain.components = "cufile"'))
     assert [finding["message"].partition(": ")[2] for finding in findings] == [
-        "the manifest has no cuda_nvcc, cuda_cudart, cuda_cccl for linux-sbsa.",
-        "the manifest has no visual_studio_integration for windows-x86_64.",
+        "the manifest has no cuda_nvcc, cuda_cudart, cuda_cccl, libcufile for linux-sbsa.",
+        "the manifest has no libcufile for windows-x86_64.",
     ]
     assert len(server.requests) == 1
+
+
+def test_cccl_under_its_other_name(online, server):
+    server.json("/nvidia/cuda/redist/redistrib_12.8.1.json", cuda_manifest(["cuda_nvcc", "cuda_cudart", "cccl"]))
+    assert only_result(online("")) == "present"
 
 
 def test_a_misspelled_component(online, server):

@@ -85,7 +85,8 @@ def test_a_newer_toolkit_gets_the_newest_rules_as_guesses():
     ("cuda", "os", "extra", "expected"),
     [
         ((12, 8, 1), "linux", [], "cuda_cccl"),
-        ((12, 8, 1), "windows", ["libcublas", "cuda_nvcc"], "cuda_cccl visual_studio_integration libcublas"),
+        ((12, 8, 1), "windows", ["libcublas", "cuda_nvcc"], "cuda_cccl libcublas"),
+        ((12, 8, 1), "linux", ["visual_studio_integration"], "cuda_cccl"),
         ((13, 2, 0), "linux", [], "cuda_cccl cuda_crt libnvvm"),
         ((13, 3, 0), "linux", ["cuda_cccl"], "cccl cuda_crt libnvvm"),
     ],

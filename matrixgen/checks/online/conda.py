@@ -22,6 +22,7 @@ from matrixgen.checks.online.lookups import (
     Request,
     is_local,
 )
+from matrixgen.cuda import redist
 from matrixgen.cuda.platforms import manylinuxes
 from matrixgen.cuda.versions import dotted
 from matrixgen.policy.project import Target
@@ -48,6 +49,7 @@ class Solve:
     channel: str = field(repr=False)
     subdir: str
     glibc: str
+    cuda: str
     specs: tuple[str, ...]
 
     def send(self, timeout: float, /) -> str | None:
@@ -65,12 +67,14 @@ class Solve:
         return "cudnn" if len(toolkit) < len(self.specs) and solves(toolkit) else "cuda"
 
     def _solves(self, client: Path, timeout: float, specs: Sequence[str]) -> bool:
-        # The machine that counts is the one that builds: it has the image's glibc and no GPU.
-        settings = {"SUBDIR": self.subdir, "OVERRIDE_CUDA": "", "LOCAL_REPODATA_TTL": "0"}
+        # Solve as the machine that builds, with the image's glibc and the driver that the setup script feigns.
+        settings = {"SUBDIR": self.subdir, "OVERRIDE_CUDA": self.cuda, "LOCAL_REPODATA_TTL": "0"}
         settings |= {"OVERRIDE_GLIBC": self.glibc} if self.subdir.startswith("linux") else {"OVERRIDE_WIN": "10"}
         env = os.environ | {f"CONDA_{name}": value for name, value in settings.items()}
         with tempfile.TemporaryDirectory() as folder:
             command = [str(client), "create", "--dry-run", "--json", "--yes", "--prefix", str(Path(folder, "env"))]
+            # A cached index would hide a package that was just published. mamba ignores conda's variable for that.
+            command += ["--repodata-ttl", "0"] if "mamba" in client.stem.lower() else []
             command += ["--override-channels", "--channel", self.channel, *specs]
             try:
                 done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
@@ -93,22 +97,25 @@ def _is_cudnn(spec: str) -> bool:
     return bool(re.match(r"(lib)?cudnn\b", spec))
 
 
-def _judge(blamed: str | None, pin: str, solve: Solve) -> Answer:
+def _judge(blamed: str | None, pin: str, target: Target) -> Answer:
     if blamed == pin:
-        specs = " ".join(spec for spec in solve.specs if pin == "cudnn" or not _is_cudnn(spec))
+        specs = " ".join(spec for spec in conda_specs(target) if pin == "cudnn" or not _is_cudnn(spec))
         advice = 'pin a version that the channel has, or set toolchain.source = "redist"'
         return Answer(ABSENT, f"there is no solution for {specs}", advice)
     if blamed == "cuda":
         return Answer(UNCHECKED, "it is solved together with the toolkit, which has no solution", "fix that first")
+    if pin == "cuda" and not redist.component_versions(target.cuda):
+        cause = f"it has {target.toolkit}, but the catalog cannot tell this release's packages from those of another"
+        return Answer(UNCHECKED, cause, 'set toolchain.source = "redist" to get exactly this release, or waive this')
     return Answer(PRESENT)
 
 
 def lookups(target: Target) -> Iterator[Lookup]:
     mirror = target.settings.toolchain.mirror
     glibc = dotted(manylinuxes()[target.settings.wheel.manylinux].glibc)
-    solve = Solve(mirror or "conda-forge", target.platform.conda, glibc, tuple(conda_specs(target)))
+    solve = Solve(mirror or "conda-forge", target.platform.conda, glibc, dotted(target.cuda[:2]), conda_specs(target))
     request: Request = LocalAddress("serve the channel over HTTP") if is_local(solve.channel) else solve
     source = "toolchain.mirror" if mirror else "conda-forge"
     for name in ("cuda", "cudnn"):
         if name in target.pins:
-            yield Lookup(target, target.pins[name], source, request, partial(_judge, pin=name, solve=solve))
+            yield Lookup(target, target.pins[name], source, request, partial(_judge, pin=name, target=target))

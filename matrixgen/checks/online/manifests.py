@@ -14,7 +14,10 @@ from matrixgen.cuda import cudnn, redist
 from matrixgen.cuda.versions import dotted
 from matrixgen.errors import suggest
 from matrixgen.policy.project import Target
+from matrixgen.policy.toolchain import components
 
+# The setup script takes either.
+_OTHER_NAME = {"cccl": "cuda_cccl", "cuda_cccl": "cccl"}
 _NO_MANIFEST = "check the version, or copy the release to the mirror"
 
 
@@ -49,13 +52,12 @@ def _judge_cuda(manifest: dict[str, Any] | None, target: Target) -> Answer:
         return Answer(ABSENT, f"there is no redistrib_{dotted(target.cuda)}.json", advice)
     platform = target.platform
     there = [name for name in manifest if "relative_path" in _below(manifest, name, platform.redist)]
-    needed = redist.components(target.cuda, platform.os, target.settings.toolchain.components)
-    lacking = [name for name in needed if name not in there]
+    lacking = [name for name in components(target) if name not in there and _OTHER_NAME.get(name) not in there]
     if not lacking:
         return Answer(PRESENT)
     advice = "pin another release, or change toolchain.components for this platform"
     if lacking[0] not in manifest and lacking[0] in target.settings.toolchain.components:
-        advice = suggest(lacking[0], filter(str.isidentifier, there), advice)
+        advice = suggest(lacking[0], there, advice)
     return Answer(ABSENT, f"the manifest has no {', '.join(lacking)} for {platform.redist}", advice)
 
 

@@ -9,7 +9,8 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import url2pathname
 
 import requests
-from requests.adapters import HTTPAdapter, Retry
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
 
 from matrixgen import __version__
 from matrixgen.checks.online.lookups import CouldNotAskError, is_local
@@ -79,7 +80,7 @@ def fetch(url: str, timeout: float, accept: str, cert: str | None = None) -> Pag
 def _download(url: str, timeout: float, accept: str, cert: str | None) -> Page | None:
     parts = urlsplit(url)
     # Given apart from the address, so that a token without a password works, and wins over .netrc as in pip.
-    login = (unquote_to_bytes(parts.username or ""), unquote_to_bytes(parts.password or ""))
+    user, password = (unquote_to_bytes(part or "").decode("latin-1") for part in (parts.username, parts.password))
     # Like pip, ask caches for today's page: a pin is often checked minutes after its upload.
     headers = {"Accept": accept, "Cache-Control": "max-age=0", "User-Agent": f"matrixgen/{__version__}"}
     with requests.Session() as session:
@@ -87,7 +88,7 @@ def _download(url: str, timeout: float, accept: str, cert: str | None) -> Page |
             session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
         response = session.get(
             without_login(url),
-            auth=login if any(login) else None,
+            auth=(user, password) if user or password else None,
             headers=headers,
             timeout=timeout,
             verify=cert,

@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from matrixgen.checks.online.lookups import ABSENT, PRESENT, UNCHECKED, Answer
+from matrixgen.cuda import torch
 from matrixgen.cuda.platforms import manylinuxes
 from matrixgen.policy.packages import pythons
 from matrixgen.policy.pins import Pin
@@ -73,7 +74,7 @@ def judge(files: Sequence[File] | None, pin: Pin, target: Target) -> Answer:
     specifier, wanted = SpecifierSet(pin.specifier), Version(pin.version)
     listed = [file for file in files if specifier.contains(file.version, prereleases=wanted.is_prerelease)]
     if usable := _usable(listed, target):
-        return _judge_pythons(usable, pin, target)
+        return _judge_usable(usable, pin, target)
     live = [file for file in listed if not file.yanked]
     if live and not any(file.tags for file in listed):
         cause = f"it has only a source archive of {pin.pypi}, which does not say what platforms it serves"
@@ -84,12 +85,17 @@ def judge(files: Sequence[File] | None, pin: Pin, target: Target) -> Answer:
     return Answer(ABSENT, _why_absent(listed, pin, target), advice)
 
 
-def _judge_pythons(usable: Sequence[File], pin: Pin, target: Target) -> Answer:
+def _judge_usable(usable: Sequence[File], pin: Pin, target: Target) -> Answer:
     offered = {(tag.interpreter, tag.abi) for file in usable for tag in file.tags if _runs_on(tag.platform, target)}
     needed = pythons(target) if target.package == "wheel" else ()
     if lacking := [python for python in needed if not offered & _python_tags(python)]:
         cause = f"{pin.pypi} has no wheel of that version for Python {', '.join(lacking)}"
         return Answer(ABSENT, cause, "upload it, pin another version, or change wheel.python")
+    # The plain torch wheel is for one CUDA on Linux x86_64, and elsewhere often for none.
+    plain_cuda = torch.pypi_cuda(pin.release) if target.platform.name == "linux-x86_64" else None
+    if pin.name == "torch" and plain_cuda != target.cuda[:2] and not any(file.version.local for file in usable):
+        cause = f"its wheels name no CUDA, and are not known to be built for {target.toolkit}"
+        return Answer(UNCHECKED, cause, "set toolchain.torch_index to the index that has this variant")
     return Answer(PRESENT)
 
 
