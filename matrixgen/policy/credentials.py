@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 from matrixgen.errors import Problem
 
@@ -18,6 +19,8 @@ _SECRETS = re.compile(
 )
 
 
+# Thousands of mistakes can quote one long line.
+@lru_cache(maxsize=16)
 def redact(text: str) -> str:
     return _SECRETS.sub("***", text)
 
