@@ -4,14 +4,12 @@ import argparse
 from collections.abc import Iterable, Sequence
 
 from matrixgen.checks.findings import Finding
-from matrixgen.checks.run import check_project
 from matrixgen.errors import InputError, Problem
 from matrixgen.files.paths import shown
 from matrixgen.policy.find import find_policies
 from matrixgen.policy.load import load_project
 from matrixgen.policy.project import Project
-from matrixgen.render.ci.limits import check_pipelines
-from matrixgen.sizing.budget import check_budgets
+from matrixgen.render.findings import all_findings
 from matrixgen.sizing.measurements import load_measurements
 
 WHICH = "default: matrixgen.toml, else policies/*.toml, from here upward"
@@ -47,5 +45,4 @@ def load_one(given: str | None) -> Project:
 
 
 def findings_of(project: Project, more: Iterable[Finding] = ()) -> list[Finding]:
-    over_budget = check_budgets(project, load_measurements(project))
-    return check_project(project, [*check_pipelines(project), *over_budget, *more])
+    return all_findings(project, load_measurements(project), more)

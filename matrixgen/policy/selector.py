@@ -49,6 +49,8 @@ def _pattern(axis: str, value: object, context: Context) -> str | VersionRange:
     text = word(value)
     if axis in CHOICES:
         return choose(text, axis, CHOICES[axis])
+    if axis != "cuda" and text.lower().endswith(".x") and text.lower() in map(str.lower, context.axes[axis]):
+        return text.lower()  # A value such as 2.x is itself, not a range.
     try:
         return VersionRange.parse(text)
     except BadValueError:

@@ -8,6 +8,13 @@ from matrixgen.cuda.versions import dotted
 from matrixgen.policy import packages
 from matrixgen.policy.project import Target
 
+# CMake takes `f` targets from 3.31.8 and 4.0.2 on, later than many machines' own.
+_NEW_CMAKE = "cmake>=4.0.2"
+
+
+def _needs_new_cmake(target: Target) -> bool:
+    return target.settings.gpus.dialect == "cmake" and any(code.suffix == "f" for code in target.codes)
+
 
 def components(target: Target) -> tuple[str, ...]:
     return redist.components(target.cuda, target.platform.os, target.settings.toolchain.components)
@@ -33,8 +40,8 @@ def conda_specs(target: Target) -> tuple[str, ...]:
         glibc = manylinuxes()[target.settings.wheel.manylinux].glibc
         # An older system root than the manylinux tag keeps the libraries within it.
         specs += [f"gxx_{conda}>={lowest},<{highest + 1}", f"sysroot_{conda}<={dotted(glibc)}"]
-    if packages.packs_nuget(target) and not target.settings.build.steps:
-        specs += ["cmake", "ninja"]
+    if _needs_new_cmake(target) or (packages.packs_nuget(target) and not target.settings.build.steps):
+        specs += [_NEW_CMAKE, "ninja"]
     return tuple(specs)
 
 
@@ -53,4 +60,5 @@ def torch_requirement(target: Target) -> str | None:
 def python_requirements(target: Target) -> tuple[str, ...]:
     """What else goes into the build's own Python environment."""
     for_extensions = ("setuptools", "wheel", "ninja") if torch_requirement(target) else ()
-    return (*for_extensions, *(one for one in target.settings.build.requires if not _names_torch(one)))
+    cmake = [_NEW_CMAKE] if _needs_new_cmake(target) and target.settings.toolchain.source != "conda" else []
+    return (*for_extensions, *cmake, *(one for one in target.settings.build.requires if not _names_torch(one)))

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from matrixgen.checks.pins import all_pins
 from matrixgen.errors import BadValueError, InputError
 from matrixgen.files.paths import shown
 from matrixgen.policy import machines, packages
@@ -22,8 +23,8 @@ _FIRST_TOOLKIT_WHEEL = (11, 8)
 
 
 def _constraints(project: Project, target: Target) -> str:
-    pins = {**target.pins, **({"torch": target.torch} if target.torch else {})}
-    named = [pin for pin in pins.values() if pin.pypi and (pin.name != "cuda" or target.cuda >= _FIRST_TOOLKIT_WHEEL)]
+    pins = all_pins(target).values()
+    named = [pin for pin in pins if pin.pypi and (pin.name != "cuda" or target.cuda >= _FIRST_TOOLKIT_WHEEL)]
     return "".join([f"# {banner(project)}\n", *(f"{pin.pypi}{pin.specifier}\n" for pin in named)])
 
 

@@ -10,7 +10,6 @@ from matrixgen.cuda.codes import Capability
 from matrixgen.cuda.loading import Level
 from matrixgen.cuda.names import describe
 from matrixgen.cuda.spellings import cmake_list
-from matrixgen.cuda.versions import dotted
 from matrixgen.policy.project import Project, Target
 
 
@@ -41,7 +40,7 @@ def _rows(project: Project, targets: Sequence[Target]) -> list[tuple[str, list[s
     return [
         *rows,
         ("Future GPUs", list(map(str, future))),
-        ("Oldest driver", [dotted(target.driver.on(target.platform.os)) for target in targets]),
+        ("Oldest driver", [drivers.driver_text(target.driver.on(target.platform.os)) for target in targets]),
         ("Oldest driver for jit", list(map(_jit_driver, targets))),
         *((name, [t.pins[name].version if name in t.pins else "-" for t in targets]) for name in pins),
         ("Codes", [cmake_list(target.codes).replace(";", " ") for target in targets]),

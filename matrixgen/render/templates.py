@@ -55,7 +55,9 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 def builtin_names() -> list[str]:
-    return sorted(path.relative_to(_FOLDER).as_posix() for path in _FOLDER.rglob("*") if path.is_file())
+    """The templates that a project can shadow. The report's are not part of a render."""
+    paths = [path for path in _FOLDER.rglob("*.j2") if not path.name.startswith("report")]
+    return sorted(path.relative_to(_FOLDER).as_posix() for path in paths)
 
 
 def _environment(shadows: Mapping[str, str]) -> jinja2.Environment:

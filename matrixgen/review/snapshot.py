@@ -6,17 +6,15 @@ from functools import cached_property
 from pathlib import Path
 
 from matrixgen.checks.findings import Finding
-from matrixgen.checks.run import check_project
 from matrixgen.errors import InputError, Problem
 from matrixgen.files.paths import shown
 from matrixgen.files.text import decode
 from matrixgen.policy import document
 from matrixgen.policy.load import load_project, parse_project
 from matrixgen.policy.project import Project, Target
-from matrixgen.render.ci.limits import check_pipelines
+from matrixgen.render.findings import all_findings
 from matrixgen.review.git import Commit
 from matrixgen.sizing import measurements as sizes
-from matrixgen.sizing.budget import check_budgets
 from matrixgen.sizing.estimate import Estimate, estimate
 
 
@@ -46,9 +44,7 @@ class Snapshot:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        if not (project := self.project):
-            return []
-        return check_project(project, [*check_pipelines(project), *check_budgets(project, self.measurements)])
+        return all_findings(self.project, self.measurements) if self.project else []
 
 
 def on_disk(path: Path) -> Snapshot:

@@ -149,3 +149,12 @@ def test_the_catalog_can_be_extended():
 def test_a_policy_can_confirm_an_unverified_gpu():
     text = 'gpus.archs = "90"\ncatalog.gpu = { name = "L20", capability = "8.9" }'
     assert [one.severity for one in findings(text, require="L20")] == ["error"]
+
+
+def test_an_axis_value_that_looks_like_a_range_selects_itself(cli, policy):
+    policy("""
+        name = "demo"
+        matrix = { cuda = "12.8.1", axes.api = ["1.x", "2.x"], exclude = { api = "1.X" } }
+        gpus.require = "T4"
+        """)
+    assert cli("show", "--value", "axes.api").out == "2.x\n"

@@ -1,8 +1,10 @@
 """The GitHub and Azure files: what they say, and what the services' own linters say of them."""
 
 import json
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import check_jsonschema
@@ -139,10 +141,10 @@ def test_nuget_push_sends_each_platform_before_the_parent(render, tmp_path_facto
     render('matrix.package = "nuget"\npublish.nuget.enabled = true')
     machine = Machine(tmp_path_factory.mktemp("runner"))
     machine.add("dotnet", "if 'list' in args: print('D off\\nE configured')")
-    for os in ("linux", "windows"):
-        for name in (f"nuget-{os}-x86_64-cu128/demo.{os}.1.nupkg", "nuget-parent/demo.1.nupkg"):
-            (machine.folder / f"dist/nuget--{os}/{name}").parent.mkdir(parents=True)
-            (machine.folder / f"dist/nuget--{os}/{name}").touch()
+    for system in ("linux", "windows"):
+        for name in (f"nuget-{system}-x86_64-cu128/demo.{system}.1.nupkg", "nuget-parent/demo.1.nupkg"):
+            (machine.folder / f"dist/nuget--{system}/{name}").parent.mkdir(parents=True)
+            (machine.folder / f"dist/nuget--{system}/{name}").touch()
     Path("push.sh").write_text(load(GITHUB)["jobs"]["publish-nuget"]["steps"][-1]["run"])
     assert machine.run("push.sh", env={"NUGET_API_KEY": "key"}).returncode == 0
     pushes = [call["args"] for call in machine.calls("dotnet")[1:]]
@@ -266,3 +268,28 @@ def test_git_folds_generated_files_and_no_others(render):
     files = ["out/wheel-linux-x86_64-cu128/build.sh", "out/matrix.json", "out/mine.txt"]
     found = subprocess.run(["git", "check-attr", "linguist-generated", *files], capture_output=True, text=True).stdout
     assert [line.split()[-1] for line in found.splitlines()] == ["true", "true", "unspecified"]
+
+
+@pytest.mark.parametrize("service", ["github", "azure"])
+def test_the_pull_request_step_puts_the_diff_in_the_summary(render, tmp_path, service):
+    def git(*args):
+        subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *args], check=True)
+
+    git("init", "-q")
+    for archs in ("70;75;90", "75;90"):
+        render(f'gpus.archs = "{archs}"')
+        git("add", "-A")
+        git("commit", "-qm", archs)
+    # As after an earlier step of the job has installed it.
+    Path(".toolchain/matrixgen").mkdir(parents=True)
+    Path(".toolchain/matrixgen/requirement").write_text("here")
+    Path(".toolchain/matrixgen/bin").symlink_to(Path(sys.executable).parent)
+    summary = tmp_path / "policy.md"
+    env = {"MATRIXGEN_REQUIREMENT": "here", "GITHUB_STEP_SUMMARY": str(summary), "AGENT_TEMPDIRECTORY": str(tmp_path)}
+    if service == "github":
+        command = load(GITHUB)["jobs"]["check"]["steps"][2]["run"]
+    else:
+        command = load(AZURE)["stages"][0]["jobs"][0]["steps"][2]["bash"]
+    done = subprocess.run(["bash", "-c", command], env=os.environ | env, capture_output=True, text=True, check=True)
+    assert "V100" in summary.read_text()
+    assert done.stdout == (f"##vso[task.uploadsummary]{summary}\n" if service == "azure" else "")

@@ -250,3 +250,11 @@ def test_an_extension_gets_the_torch_of_its_cuda(host, found, fits):
     assert (done.returncode == 0, f"built for CUDA {found}, not 12.8" in done.text) == (fits, not fits), done.text
     calls = [call["args"] for call in host.machine.calls("python") + host.machine.calls("python3")]
     assert ["--torch-backend", "cu128", "torch==2.11.*"] in [args[-3:] for args in calls]
+
+
+def test_a_family_target_brings_a_cmake_that_takes_it(bash):
+    bash.machine.add("python3", VENV)
+    bash.machine.add("nvcc", "print('release 12.9, V12.9.86')")
+    done = bash.machine.run(bash.script("setup", f'{SYSTEM}pins.cuda = "12.9.1"\ngpus.archs = "75;90;100f"'))
+    assert done.returncode == 0, done.text
+    assert bash.machine.calls("python3")[-1]["args"] == ["-m", "pip", "install", "--quiet", "cmake>=4.0.2"]

@@ -58,7 +58,7 @@ def _as_text(data: Any) -> Any:
 
 def _check(pipeline: Pipeline) -> dict[str, Any]:
     diff = pipeline.matrixgen("diff", "--base", "HEAD^1", "--format", "markdown", "--policy", pipeline.policy)
-    summary = '"$AGENT_TEMPDIRECTORY/policy.md"'
+    summary = "$AGENT_TEMPDIRECTORY/policy.md"
     return {
         "job": "check",
         "pool": _PLAIN_POOL,
@@ -67,7 +67,7 @@ def _check(pipeline: Pipeline) -> dict[str, Any]:
             {"checkout": "self", "fetchDepth": 2},
             _python(jobs.TOOL_PYTHON),
             {
-                "bash": f'{diff} >{summary} && echo "##vso[task.uploadsummary]{summary[1:]}',
+                "bash": f'{diff} >"{summary}"\nstatus=$?\necho "##vso[task.uploadsummary]{summary}"\nexit "$status"\n',
                 "displayName": "Show what the policy change means",
                 "condition": "and(succeeded(), eq(variables['Build.Reason'], 'PullRequest'))",
             },

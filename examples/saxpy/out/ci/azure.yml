@@ -25,7 +25,11 @@ stages:
           - task: UsePythonVersion@0
             inputs:
               versionSpec: "3.12"
-          - bash: bash out/ci/matrixgen.sh diff --base "HEAD^1" --format markdown --policy matrixgen.toml >"$AGENT_TEMPDIRECTORY/policy.md" && echo "##vso[task.uploadsummary]$AGENT_TEMPDIRECTORY/policy.md"
+          - bash: |
+              bash out/ci/matrixgen.sh diff --base "HEAD^1" --format markdown --policy matrixgen.toml >"$AGENT_TEMPDIRECTORY/policy.md"
+              status=$?
+              echo "##vso[task.uploadsummary]$AGENT_TEMPDIRECTORY/policy.md"
+              exit "$status"
             displayName: Show what the policy change means
             condition: and(succeeded(), eq(variables['Build.Reason'], 'PullRequest'))
           - bash: bash out/ci/matrixgen.sh render --check --format azure matrixgen.toml

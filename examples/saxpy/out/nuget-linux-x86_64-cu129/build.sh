@@ -10,7 +10,7 @@ fail() { echo "error: $*" >&2; exit 1; }
 mg_root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd)
 mg_toolchain=${MATRIXGEN_TOOLCHAIN:-$mg_root/.toolchain}
 [[ $mg_toolchain == /* ]] || mg_toolchain=$PWD/$mg_toolchain
-mg_state=$mg_toolchain/nuget-linux-x86_64-cu129-d99821dc
+mg_state=$mg_toolchain/nuget-linux-x86_64-cu129-e9a16cf8
 mg_work=$(mktemp -d)
 trap 'rm -rf "$mg_work"' EXIT
 cd "$mg_root"
@@ -42,9 +42,7 @@ mg_found=$("$mg_nvcc" --version) || fail "cannot run $mg_nvcc; run setup.sh besi
   fail "$mg_nvcc is CUDA ${BASH_REMATCH[1]:-of an unknown version}, but the policy pins 12.9; run setup.sh beside this script, or set CUDA_HOME"
 export CUDA_HOME CUDACXX=$mg_nvcc CUDNN_HOME=${CUDNN_HOME:-$CUDA_HOME}
 
-mg_version=$(LC_ALL=C tr -cd '!-~' <VERSION)
-[[ $mg_version =~ ^[0-9]+(\.[0-9]+){1,3}([-+][0-9A-Za-z.+-]+)?$ ]] ||
-  fail "the file gives '$mg_version', which is not a NuGet version"
+mg_version=1.0.0
 
 rm -rf "$mg_dist"
 mkdir -p "$mg_dist"

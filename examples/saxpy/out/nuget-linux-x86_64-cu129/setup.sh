@@ -10,7 +10,7 @@ fail() { echo "error: $*" >&2; exit 1; }
 mg_root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd)
 mg_toolchain=${MATRIXGEN_TOOLCHAIN:-$mg_root/.toolchain}
 [[ $mg_toolchain == /* ]] || mg_toolchain=$PWD/$mg_toolchain
-mg_state=$mg_toolchain/nuget-linux-x86_64-cu129-d99821dc
+mg_state=$mg_toolchain/nuget-linux-x86_64-cu129-e9a16cf8
 mg_work=$(mktemp -d)
 trap 'rm -rf "$mg_work"' EXIT
 cd "$mg_root"
@@ -40,7 +40,7 @@ download() {
 }
 
 mg_channel=conda-forge
-mg_cuda=$mg_toolchain/conda-linux-x86_64-12.9.1-4ebf80fb
+mg_cuda=$mg_toolchain/conda-linux-x86_64-12.9.1-fd445c32
 # conda's GCC cannot link from a path with spaces.
 [[ $mg_cuda != *[[:space:]]* ]] || mg_cuda=${XDG_CACHE_HOME:-$HOME/.cache}/matrixgen/${mg_cuda##*/}
 [[ $mg_cuda != *[[:space:]]* ]] || fail "set MATRIXGEN_TOOLCHAIN to a folder without spaces, which conda's GCC needs"
@@ -57,7 +57,7 @@ if [[ ! -f $mg_cuda/complete ]]; then
   trap 'rm -rf "$mg_work"; [[ -f $mg_cuda/complete ]] || rm -rf "$mg_cuda"' EXIT
   # CONDA_OVERRIDE_CUDA stands in for the driver, which a build machine lacks.
   CONDA_OVERRIDE_CUDA=12.9 "$mg_conda" create --yes --quiet --prefix "$mg_cuda" --override-channels --channel "$mg_channel" \
-    cuda-version=12.9 cuda-nvcc=12.9.86 cuda-cudart-dev=12.9.79 cuda-cccl "gxx_linux-64>=6,<15" "sysroot_linux-64<=2.28" cmake ninja ||
+    cuda-version=12.9 cuda-nvcc=12.9.86 cuda-cudart-dev=12.9.79 cuda-cccl "gxx_linux-64>=6,<15" "sysroot_linux-64<=2.28" "cmake>=4.0.2" ninja ||
     fail "conda could not install the toolchain; 'matrixgen check --online' tells which pin it lacks"
   touch "$mg_cuda/complete"
 fi

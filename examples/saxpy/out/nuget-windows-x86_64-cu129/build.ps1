@@ -28,7 +28,7 @@ function Invoke-Native([string[]]$Command) {
 
 $mg_root = [IO.Path]::GetFullPath("$PSScriptRoot/../..").Replace('\', '/')
 $mg_toolchain = [IO.Path]::GetFullPath(($env:MATRIXGEN_TOOLCHAIN ?? "$mg_root/.toolchain"), $PWD.ProviderPath).Replace('\', '/')
-$mg_state = "$mg_toolchain/nuget-windows-x86_64-cu129-4291bd51"
+$mg_state = "$mg_toolchain/nuget-windows-x86_64-cu129-4f2513db"
 $mg_work = [IO.Directory]::CreateDirectory([IO.Path]::GetTempPath() + [IO.Path]::GetRandomFileName()).FullName
 $mg_dist = "$mg_root/dist/nuget-windows-x86_64-cu129"
 
@@ -72,10 +72,7 @@ try {
     $env:CUDACXX = $mg_nvcc
     $env:CUDNN_HOME = ($env:CUDNN_HOME ?? $env:CUDA_HOME).Replace('\', '/')
 
-    $mg_version = ([string](Get-Content -Raw -LiteralPath 'VERSION')).Trim()
-    if ($mg_version -notmatch '^\d+(\.\d+){1,3}([-+][0-9A-Za-z.+-]+)?$') {
-        throw "the file gives '$mg_version', which is not a NuGet version"
-    }
+    $mg_version = '1.0.0'
 
     if (Test-Path -LiteralPath $mg_dist) { Remove-Item -LiteralPath $mg_dist -Recurse -Force }
     $null = [IO.Directory]::CreateDirectory($mg_dist)

@@ -28,7 +28,7 @@ function Invoke-Native([string[]]$Command) {
 
 $mg_root = [IO.Path]::GetFullPath("$PSScriptRoot/../..").Replace('\', '/')
 $mg_toolchain = [IO.Path]::GetFullPath(($env:MATRIXGEN_TOOLCHAIN ?? "$mg_root/.toolchain"), $PWD.ProviderPath).Replace('\', '/')
-$mg_state = "$mg_toolchain/nuget-windows-x86_64-cu129-4291bd51"
+$mg_state = "$mg_toolchain/nuget-windows-x86_64-cu129-4f2513db"
 $mg_work = [IO.Directory]::CreateDirectory([IO.Path]::GetTempPath() + [IO.Path]::GetRandomFileName()).FullName
 $mg_lines = [Collections.Generic.List[string]]@()
 
@@ -60,7 +60,7 @@ try {
     if (-not (Test-Path -LiteralPath "$mg_toolchain/.gitignore")) { [IO.File]::WriteAllText("$mg_toolchain/.gitignore", "*`n") }
     [IO.File]::Delete("$mg_state.ps1")
 
-    $mg_cuda = "$mg_toolchain/conda-windows-x86_64-12.9.1-0cd4e09c"
+    $mg_cuda = "$mg_toolchain/conda-windows-x86_64-12.9.1-645ef7e9"
     if (-not (Test-Path -LiteralPath "$mg_cuda/complete")) {
         $mg_conda = Get-Command micromamba, mamba, conda -CommandType Application -ErrorAction Ignore | Select-Object -First 1 -ExpandProperty Source
         if (-not $mg_conda) {
@@ -74,7 +74,8 @@ try {
         $env:CONDA_OVERRIDE_CUDA = '12.9'
         try {
             Invoke-Native (@($mg_conda, 'create', '--yes', '--quiet', '--prefix', $mg_cuda, '--override-channels', '--channel', 'conda-forge') +
-                @('cuda-version=12.9', 'cuda-nvcc=12.9.86', 'cuda-cudart-dev=12.9.79', 'cuda-cccl', 'cmake', 'ninja'))
+                @('cuda-version=12.9', 'cuda-nvcc=12.9.86', 'cuda-cudart-dev=12.9.79', 'cuda-cccl', 'cmake>=4.0.2',
+                'ninja'))
             [IO.File]::WriteAllText("$mg_cuda/complete", '')
         } catch {
             Remove-Item -LiteralPath $mg_cuda -Recurse -Force -ErrorAction Ignore
