@@ -18,6 +18,9 @@ COMMANDS = {
     "fit": "list ways to get under the size budget, best first",
     "diff": "say what a change to a policy means for GPUs, drivers, sizes and pins",
     "report": "write one HTML page of GPUs, sizes, pins and findings",
+    "init": "write a first policy, from the repository or from released packages",
+    "scan": "list the architecture lists and the CUDA and cuDNN versions in a repository",
+    "schema": "print the JSON Schema of a policy, for editors",
     "explain": "say why a rule exists, and how to fix or waive it",
 }
 

@@ -5,7 +5,13 @@ from matrixgen.cli.output import print_json
 from matrixgen.errors import BadValueError, suggest
 from matrixgen.policy.rules import Rule, rules
 
-_SUBJECTS = {"gpu": "A100", "code": "90a-real", "pin": "cudnn", "defect": "cudnn-9.11-sdpa-hopper"}
+_SUBJECTS = {
+    "file": "docs/install.md",
+    "gpu": "A100",
+    "code": "90a-real",
+    "pin": "cudnn",
+    "defect": "cudnn-9.11-sdpa-hopper",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

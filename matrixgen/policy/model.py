@@ -177,12 +177,15 @@ class Sync(Table):
     line: Template | None = Field(None, description="A line with placeholders, as 'ARG CUDNN={pins.cudnn}'.")
     key: Word | None = Field(None, description="A key in a TOML or YAML file.")
     value: Template | None = Field(None, description="The value for that key.")
+    count: Annotated[int, whole_number(1, 1000)] = Field(1, description="How many places `line` must match.")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         kinds = [self.block, self.line, self.key]
         if kinds.count(None) != 2 or (self.key is None) != (self.value is None):
             raise BadValueError("it is not clear what to keep current", "give one of block, line, or key with value")
+        if self.count > 1 and self.line is None:
+            raise BadValueError("count goes only with line", "remove it")
         return self
 
 

@@ -14,7 +14,7 @@ class Rule:
     when: str
     why: str
     fix: str
-    # What a finding's subject is, which its waiver must name: gpu, code, pin, defect, kernel, or nothing.
+    # What a finding's subject is, which its waiver must name: gpu, code, pin, defect, kernel, file, or nothing.
     subject: str = ""
 
 

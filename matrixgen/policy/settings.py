@@ -189,8 +189,8 @@ class Wheel(Table):
     repair: Flag = Field(True, description="Run auditwheel or delvewheel.")
     manylinux: Annotated[str, parsed(_manylinux)] = Field("manylinux_2_28", description="The image and platform tag.")
     name: TemplateWord | None = Field(None, description='Renames the built wheel, as "saxpy-cu{cuda_major}".')
-    local_version: Annotated[str | None, PlainValidator(_local_version, json_schema_input_type=str | bool)] = Field(
-        None, description="Added after + in the version; true gives +cu128."
+    local_version: Annotated[str | None, PlainValidator(_local_version, json_schema_input_type=str | float | bool)] = (
+        Field(None, description="Added after + in the version; true gives +cu128.")
     )
 
 

@@ -2,11 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationInfo, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
 
 from matrixgen.cuda.catalog import Catalog
 from matrixgen.errors import BadValueError, suggest
@@ -120,8 +128,13 @@ def choose(text: str, what: str, choices: Iterable[str]) -> str:
     return name
 
 
-def one_of(what: str, choices: Iterable[str]) -> PlainValidator:
-    return parsed(lambda text: choose(text, what, choices))
+def one_of(what: str, choices: Collection[str]) -> PlainValidator:
+    any_case = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", "|".join(choices))
+    # The choices themselves are for an editor to offer.
+    schema = {"anyOf": [{"enum": list(choices)}, {"type": "string", "pattern": rf"^\s*({any_case})\s*$|[^ -~]"}]}
+    return PlainValidator(
+        lambda value: choose(word(value), what, choices), json_schema_input_type=Annotated[str, WithJsonSchema(schema)]
+    )
 
 
 def matching(pattern: str, what: str, advice: str) -> Callable[[str], str]:

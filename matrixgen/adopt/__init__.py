@@ -1,0 +1,1 @@
+"""Taking up matrixgen in a repository that already builds: scan and init."""

@@ -1,0 +1,178 @@
+"""Find architecture lists. A run of numbers counts if its name says so, or if it could hardly be anything else."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
+from matrixgen.adopt.labels import Label, label_at, words_of
+from matrixgen.adopt.tables import Cell
+from matrixgen.adopt.values import Value, one_line
+from matrixgen.cuda.catalog import builtin
+from matrixgen.cuda.codes import Capability, Code
+from matrixgen.cuda.spellings import parse_entry
+from matrixgen.render.sync.shell import is_unquoted
+from matrixgen.render.sync.sources import Source
+
+CMAKE_NAMES = ("CMAKE_CUDA_ARCHITECTURES", "CUDA_ARCHITECTURES", "CUDAARCHS")
+TORCH_NAME = "TORCH_CUDA_ARCH_LIST"
+
+_ARCH = r"(?:[2-9][0-9]|1[0-9][0-9])[af]?"
+_DOTTED = r"(?:[2-9]|1[0-9])\.[0-9][af]?"
+_ENTRY = re.compile(rf"(?:sm_?|compute_){_ARCH}|{_ARCH}(?:-real|-virtual|\+ptx)?|{_DOTTED}(?:\+ptx)?")
+_WHOLE_ENTRY = rf"(?:{_ENTRY.pattern})(?![\w+%]|[.-]\w)"
+_BETWEEN = r"(?:[\s;,\"'`\\]|(?<=\s)(?:-|and)\s)++"
+_RUN = re.compile(rf"(?=[1-9sc])(?<![\w.]){_WHOLE_ENTRY}(?:{_BETWEEN}{_WHOLE_ENTRY})*")
+_MORE_NUMBERS = re.compile(r"[ \t;,\"']+[0-9]")
+_PTX_SPELLING = re.compile(r"-real|-virtual|\+ptx|compute_")
+_FLAG = r"(?:arch=compute_\w+,\s*code=[\\\"'\[]*\w+(?:,(?:sm|compute|lto)_\w+)*|-(?:arch|gpu-architecture)[= ]sm_\w+)"
+_FLAGS = re.compile(rf"{_FLAG}(?:(?:[\s\"',;=\\\]-]|gencode|generate-code)*?{_FLAG})*")
+
+_LIST_WORDS = {"archs", "arches", "architectures", "archlist", "capabilities", "ccs", "gencodes"}
+_ARCH_WORDS = _LIST_WORDS | {"arch", "architecture", "capability", "cc", "sm", "sms", "gencode"}
+_GPU_WORDS = {"cuda", "nvcc", "gpu", "gpus", "nvidia", "compute", "sm", "ptx"}
+_OTHER_WORDS = {"rocm", "hip", "amd", "amdgpu", "cpu", "osx", "python", "min", "minimum", "max", "num", "count"}
+_NAME_HINT = re.compile(r"arch|capab|cc|sm|gpu|cuda|gencode|compute")
+_NAME_REACH = 200
+
+
+@cache
+def known_capabilities() -> frozenset[Capability]:
+    return frozenset(builtin().families) | {code.capability for toolkit in builtin().toolkits for code in toolkit.archs}
+
+
+def find_archs(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
+    in_tables = [value for cell in cells if (value := _in_cell(source, cell))]
+    yield from in_tables
+    text = source.lowered
+    if "code=" in text or "sm_" in text:
+        yield from _in_flags(source)
+        text = _FLAGS.sub(lambda flags: "x" * len(flags[0]), text)
+    for run in _RUN.finditer(text):
+        value = _in_text(source, run)
+        if value and not any(_is_part_of(value, cell) for cell in in_tables):
+            yield value
+
+
+def _is_part_of(value: Value, cell: Value) -> bool:
+    """A cell may wrap over a few lines, and its parts are no lists of their own."""
+    lines_below = value.place.line - cell.place.line
+    return value.text in cell.text and (lines_below == 0 or (0 < lines_below < 4 and not value.name))
+
+
+def _codes(entries: list[str]) -> tuple[Code, ...]:
+    if any("+" in entry for entry in entries):  # Some projects write 80;90+PTX for 8.0;9.0+PTX.
+        entries = [re.sub(r"^([0-9]+)([0-9][af]?(?:\+|$))", r"\1.\2", entry) for entry in entries]
+    return tuple(dict.fromkeys(code for entry in entries for code in parse_entry(entry)))
+
+
+def _cubins(codes: tuple[Code, ...]) -> tuple[Code, ...]:
+    return tuple(code for code in codes if not code.ptx)
+
+
+@cache
+def _number(entry: str) -> int:
+    return _codes([entry])[0].capability.number
+
+
+def _are_known(entries: Iterable[str]) -> bool:
+    return all(Capability.from_number(_number(entry)) in known_capabilities() for entry in entries)
+
+
+def _in_text(source: Source, run: re.Match[str]) -> Value | None:
+    entries = _ENTRY.findall(run[0])
+    spells_ptx = bool(_PTX_SPELLING.search(run[0]))
+    evident = (spells_ptx and not run[0].startswith("compute_")) or _is_evident(source, run, entries)
+    if not evident and not _may_be_named(source, run, entries):
+        return None
+    label = label_at(source, run.start())
+    if label.compared or not (evident or _is_named(source, label, entries)):
+        return None
+    # CMake reads a bare 80 as a cubin and PTX. What a project's own script makes of it is unknown.
+    is_bare = all(entry.rstrip("af").isdigit() for entry in entries)
+    for_cmake = label.name in CMAKE_NAMES or ("cuda" in label.words and bool(label.words & _LIST_WORDS))
+    return Value(
+        source.place_at(run.start()),
+        "archs",
+        one_line(re.sub("[\"'`]", "", source.code[run.start() : run.end()])),
+        label.name if label.assigned else "",
+        _cubins(_codes(entries)) if is_bare and not for_cmake else _codes(entries),
+        in_docs=source.syntax == "docs",
+        states_ptx=spells_ptx or label.name in (*CMAKE_NAMES, TORCH_NAME),
+        one_string=not re.search("[\"'`\n]", run[0]) and not re.search(r"[\[(]\s*$", source.line_before(run.start())),
+        unquoted=";" in run[0] and is_unquoted(source, run.start() + run[0].index(";")),
+    )
+
+
+def _is_evident(source: Source, run: re.Match[str], entries: list[str]) -> bool:
+    """Whether the run needs no name. 3.5;3.7 could be Pythons, 11.0;12.0 toolkits, and 50, 75, 90 percentiles."""
+    if len(entries) < 2 or not _are_known(entries) or _MORE_NUMBERS.match(run.string, run.end()):
+        return False
+    # 8.0f is also a float in C.
+    if re.search(r"[0-9]a|1[0-9]\.?[0-9]f.*;|;.*[0-9]f", run[0]) or (len(entries) > 2 and run[0][0].isalpha()):
+        return True
+    numbers = [_number(entry) for entry in entries]
+    before = source.line_before(run.start())
+    if numbers != sorted(set(numbers)) or re.search(r"[0-9][\s,;\"']+$|(033|\\e|x1b)\[$", before):
+        return False
+    typical = len(numbers) > 2 and bool({86, 89} & {*numbers}) and bool({75, 80} & {*numbers})
+    about_gpus = any(word in source.lowered for word in ("cuda", "nvcc", "gpu"))
+    if ";" in run[0]:
+        return typical or (about_gpus and any(70 <= number <= 90 for number in numbers))
+    return typical and (about_gpus or "." in run[0])
+
+
+def _may_be_named(source: Source, run: re.Match[str], entries: list[str]) -> bool:
+    """A cheap test, because most numbers in a repository get this far."""
+    if len(entries) == 1 and not _are_known(entries):
+        return False
+    hint = _NAME_HINT.search(source.lowered, max(0, run.start() - _NAME_REACH), run.start())
+    return bool(hint) and not _MORE_NUMBERS.match(run.string, run.end())
+
+
+def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
+    words = label.words
+    for_gpus = bool(words & _GPU_WORDS)
+    if words & _OTHER_WORDS or ("version" in words and "sm" not in words):  # GPU_ARCH_VERSION is a toolkit's.
+        return False
+    if not words & _ARCH_WORDS and not (for_gpus and words & {"targets", "target"}):
+        return False
+    if not label.assigned:
+        return len(entries) > 2 and _are_known(entries)
+    if len(entries) > 1:
+        return _are_known(entries) or ("cuda" in words and bool(words & _ARCH_WORDS))
+    # One number is a list where a build reads it. In a program it is more often a threshold.
+    is_list = bool(words & (_LIST_WORDS | {"list", "targets"}))
+    if source.syntax == "python":
+        return is_list and (for_gpus or "list" in words)
+    if source.syntax == "docs" and len(words) == 1:
+        return False
+    return is_list or "capability" in words or (for_gpus and len(words) > 1) or not entries[0].isdigit()
+
+
+def _in_flags(source: Source) -> Iterator[Value]:
+    """nvcc's own flags, of which neighbours make one list. `-arch=sm_80` gives the cubin and its PTX."""
+    for flags in _FLAGS.finditer(source.lowered):
+        emitted = re.sub(r"arch=compute_\w+|arch(?:itecture)?[= ]sm_", " ", flags[0])
+        if entries := re.findall(rf"\b(?:sm_|compute_)?{_ARCH}\b", emitted):
+            text = one_line(source.code[flags.start() : flags.end()])
+            yield Value(
+                source.place_at(flags.start()), "archs", text, "", _codes(entries), in_docs=source.syntax == "docs"
+            )
+
+
+def _in_cell(source: Source, cell: Cell) -> Value | None:
+    text = re.sub(r"\s*\([^)]*\)|[^\x00-\x7f]", "", cell.text).replace("/", ",")
+    run = _RUN.search(text.lower())
+    if not run or _MORE_NUMBERS.match(text, run.end()) or not _are_known(entries := _ENTRY.findall(run[0])):
+        return None
+    # A column of single capabilities describes GPUs, not builds.
+    wanted = _LIST_WORDS | {"targets"} | (_ARCH_WORDS | {"gpus"} if len(entries) > 1 else set())
+    for heading in (cell.heading, cell.row_heading):
+        if words_of(heading) & wanted and not words_of(heading) & _OTHER_WORDS:
+            spells_ptx = bool(_PTX_SPELLING.search(run[0]))
+            codes = _codes(entries) if spells_ptx else _cubins(_codes(entries))
+            written = one_line(text[run.start() : run.end()])
+            return Value(
+                source.place(cell.line), "archs", written, one_line(heading), codes, in_docs=True, states_ptx=spells_ptx
+            )
+    return None

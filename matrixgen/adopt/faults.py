@@ -1,0 +1,102 @@
+"""Scan's findings: lists that are wrong in themselves, and values that no target of the policy has."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from matrixgen.adopt.archs import CMAKE_NAMES, TORCH_NAME, known_capabilities
+from matrixgen.adopt.values import NOUNS, Value, difference
+from matrixgen.checks.findings import ERROR, WARNING, Finding, merged
+from matrixgen.checks.waivers import apply_waivers
+from matrixgen.cuda.codes import Code, conflicts
+from matrixgen.cuda.spellings import as_built, cmake_list, torch_list
+from matrixgen.cuda.versions import at_precision
+from matrixgen.policy.project import Project, Target
+
+
+def findings_of(values: Iterable[Value], projects: Sequence[Project], root: Path) -> list[Finding]:
+    """`root` is the folder that was scanned. A waiver names a file by its path in the project instead."""
+    targets = [target for project in projects for target in project.targets]
+    findings: list[Finding] = []
+    for value in values:
+        file = root / value.place.file
+        inside = projects and file.is_relative_to(projects[0].root)
+        subject = file.relative_to(projects[0].root).as_posix() if inside else value.place.file
+        findings += _list_faults(value, subject)
+        findings += _drift(value, targets, subject) if targets else ()
+    if targets and all(target.settings.gpus.future is False for target in targets):
+        findings = [finding for finding in findings if finding.rule != "no-future-ptx"]
+    for project in projects:
+        findings = apply_waivers(project, findings)
+    return merged(findings)
+
+
+def _list_faults(value: Value, file: str) -> Iterator[Finding]:
+    place = value.place
+    if value.unquoted:
+        message = (
+            f"The shell ends the command at the first semicolon, so the list is only {value.text.partition(';')[0]}."
+        )
+        yield Finding("unquoted-list", ERROR, message, f'write "{value.text}" in quotes', place, file)
+    if fault := _misspelling(value):
+        yield Finding("malformed-list", ERROR, *fault, place, file)
+    for code in conflicts(value.codes) if not value.in_docs else ():
+        message = f"nvcc refuses {Code(code.capability)} and {code} in one build."
+        yield Finding("arch-conflict", ERROR, message, "keep one of them", place, str(code))
+    ptx = [code for code in value.codes if code.ptx]
+    if ptx and value.states_ptx and not any(code.reaches_future for code in ptx):
+        message = (
+            f"GPUs that are not yet released will have no code to run: the only PTX is {', '.join(map(str, ptx))}."
+        )
+        plain = max(ptx)._replace(suffix="")
+        yield Finding(
+            "no-future-ptx", WARNING, message, f"add {torch_list([plain]) if '.' in value.text else plain}", place
+        )
+
+
+def _misspelling(value: Value) -> tuple[str, str] | None:
+    known = known_capabilities()
+    for code in value.codes:
+        # Beyond either end of the catalog it may be a GPU that is merely too old or too new.
+        if code.capability not in known and (3, 5) < code.capability < max(known):
+            return f"No toolkit has a target {code.arch}.", "correct the number"
+    if value.name not in (*CMAKE_NAMES, TORCH_NAME):
+        return None
+    for_torch = value.name == TORCH_NAME
+    right = torch_list(value.codes) if for_torch else cmake_list(value.codes)
+    if any(
+        ("." in entry) != for_torch or entry[0].isalpha()
+        for entry in re.split(r"[;,\s\\]+", value.text)
+        if entry not in ("-", "and")
+    ):
+        return f"{value.name} does not take this spelling.", f"write {right}"
+    if "," in value.text and value.one_string and not value.in_docs:
+        return f"{value.name} is not split at commas.", f"write {right}"
+    return None
+
+
+def _drift(value: Value, targets: Sequence[Target], file: str) -> Iterator[Finding]:
+    if value.kind == "archs":
+        own = {code if value.states_ptx else code.cubin for code in value.codes}
+        readings = [(codes, target) for target in targets for codes in _readings(value, target.codes)]
+        codes, nearest = min(readings, key=lambda reading: len(reading[0] ^ own))
+        if codes == own:
+            return
+        message = f"No target has this list. Compared with {nearest.id}, it {difference(own, codes)}."
+    else:
+        pins = {target.pins[value.kind] for target in targets if value.kind in target.pins}
+        if any(at_precision(pin.release, value.version) == value.version for pin in pins):
+            return
+        pinned = ", ".join(dict.fromkeys(pin.version for pin in sorted(pins, key=lambda pin: pin.release))) or "none"
+        message = f"No target has {NOUNS[value.kind]} {value.value}; the policy has {pinned}."
+    advice = "correct it or the policy; a [[sync]] entry keeps it current"
+    yield Finding("matches-no-target", WARNING, message, advice, value.place, file)
+
+
+def _readings(value: Value, codes: tuple[Code, ...]) -> list[set[Code]]:
+    """The lists that would be a true account of a target's codes, in the spelling of this value."""
+    if value.states_ptx:
+        return [set(as_built(codes, "torch") if "." in value.text else codes)]
+    # Tables and bare numbers may leave out the suffixes, and the capabilities that have only PTX.
+    with_suffixes = [{code.cubin for code in codes}, {code for code in codes if not code.ptx}]
+    return [*with_suffixes, *({Code(code.capability) for code in listed} for listed in with_suffixes)]

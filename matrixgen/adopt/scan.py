@@ -1,0 +1,77 @@
+"""Read a repository for its architecture lists and its CUDA and cuDNN versions."""
+
+import re
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from matrixgen.adopt.archs import find_archs
+from matrixgen.adopt.cues import cue_offsets, near
+from matrixgen.adopt.pins import find_pins
+from matrixgen.adopt.tables import cells
+from matrixgen.adopt.tree import users_files
+from matrixgen.adopt.values import Value
+from matrixgen.errors import InputError, Place
+from matrixgen.files.paths import shown
+from matrixgen.files.text import BOM, encoding_of
+from matrixgen.render.sync.sources import Source, syntax_of
+from matrixgen.units import MIB, format_size
+
+_LARGEST_FILE = 2 * MIB
+_SHEBANG = re.compile(rb"#!.*\b(?:(python)|(?:ba|z|da)?sh\b)")
+
+
+@dataclass(frozen=True)
+class Scan:
+    values: tuple[Value, ...]
+    files_read: int
+    unread: tuple[tuple[str, str], ...]  # Each file with the reason.
+
+
+def scan(root: Path, exclude: Iterable[str] = (), policies: Iterable[Path] = ()) -> Scan:
+    if not root.is_dir():
+        raise InputError.at(Place(shown(root)), "this is not a folder" if root.exists() else "there is no such folder")
+    values: list[Value] = []
+    unread = []
+    count = 0
+    for path in users_files(root, exclude, policies):
+        try:
+            source = _read(root, path)
+        except FileNotFoundError:  # Git lists a deleted file until the deletion is staged.
+            continue
+        except OSError as error:
+            unread.append((path, error.strerror or str(error)))
+            continue
+        if source:
+            count += 1
+            values += find_values(source)
+    return Scan(tuple(values), count, tuple(unread))
+
+
+def find_values(source: Source) -> list[Value]:
+    if source.syntax == "python":  # The bulk of most repositories, and nothing in it depends on a distant line.
+        source = replace(source, text=near(source.text, cue_offsets(source.text)))
+    elif "cud" not in source.text.lower() and not cue_offsets(source.text):
+        return []
+    table_cells = list(cells(source.lines)) if source.syntax == "docs" else []
+    found = [*find_archs(source, table_cells), *find_pins(source, table_cells)]
+    return sorted(found, key=lambda value: value.place.line)
+
+
+def _read(root: Path, path: str) -> Source | None:
+    syntax = syntax_of(path)
+    if not syntax or not stat.S_ISREG((status := (file := root / path).lstat()).st_mode):
+        return None
+    with file.open("rb") as stream:
+        if syntax == "script":
+            if not (shebang := _SHEBANG.match(stream.read(100))):
+                return None
+            syntax = "python" if shebang[1] else "shell"
+            stream.seek(0)
+        if status.st_size > _LARGEST_FILE:
+            raise OSError(f"larger than {format_size(_LARGEST_FILE)}")
+        data = stream.read()
+    # A stray byte in a comment is no reason to pass over a file.
+    text = data.decode(encoding_of(data), "replace").lstrip(BOM)
+    return Source(path, syntax, text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)

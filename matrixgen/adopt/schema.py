@@ -1,0 +1,86 @@
+"""The policy's JSON Schema, for editors. It takes every spelling that the loader takes, and `check` judges the rest."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from matrixgen.cuda import cudnn
+from matrixgen.cuda.catalog import builtin
+from matrixgen.cuda.versions import dotted
+from matrixgen.policy.model import Policy
+from matrixgen.policy.pins import KNOWN
+from matrixgen.policy.rules import rules
+from matrixgen.policy.selector import CHOICES
+
+FILE_NAME = "matrixgen.schema.json"
+# The loader folds such keys, which a schema cannot do, so it lets them pass.
+_UNFOLDED_KEY = r"[A-Z]|^\s|\s$"
+_TEXT = {"type": ["string", "number"]}
+
+
+class _Generator(GenerateJsonSchema):
+    def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
+        listed = super().tuple_schema(schema)
+        return _one_or_many(listed["items"]) if "items" in listed else listed
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])  # TOML has no null.
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        # Other defaults are held in their parsed form, or stand for "not set".
+        default = schema.get("default")
+        is_written = isinstance(default, bool) or (isinstance(default, str | int) and default)
+        return self.generate_inner(schema["schema"]) | ({"default": default} if is_written else {})
+
+    def field_title_should_be_set(self, _: object) -> bool:
+        return False
+
+
+def _one_or_many(item: dict[str, Any]) -> dict[str, Any]:
+    return {"anyOf": [item, {"type": "array", "items": item}]}
+
+
+def _offering(choices: Iterable[str]) -> dict[str, Any]:
+    """Any text, with choices for an editor to offer."""
+    return {"anyOf": [{"enum": list(choices)}, _TEXT]}
+
+
+def schema_text() -> str:
+    schema = Policy.model_json_schema(schema_generator=_Generator, ref_template="#/definitions/{model}")
+    tables = schema.pop("$defs")
+    for table in (schema, *tables.values()):
+        del table["title"]
+        table["patternProperties"] = {_UNFOLDED_KEY: True}
+        if required := table.pop("required", None):
+            table |= {"if": {"propertyNames": {"not": {"pattern": _UNFOLDED_KEY}}}, "then": {"required": required}}
+    _add_short_forms(schema, tables)
+    _add_offers(tables)
+    head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "matrixgen policy"}
+    return json.dumps(head | schema | {"definitions": tables}, indent=2) + "\n"
+
+
+def _add_short_forms(policy: dict[str, Any], tables: dict[str, Any]) -> None:
+    tables["Kernel"] = {"anyOf": [{"type": "boolean"}, tables["Kernel"]]}
+    tables["PinEntry"] = {"anyOf": [_TEXT, tables["PinEntry"]]}
+    pins: dict[str, Any] = {name: {"$ref": "#/definitions/PinEntry"} for name in KNOWN}
+    pins["cudnn"] = {"anyOf": [{"enum": [dotted(release) for release in reversed(cudnn.releases())]}, pins["cudnn"]]}
+    for table in (policy, tables["Settings"], tables["Override"]):
+        table["properties"]["pins"]["properties"] = pins
+
+
+def _add_offers(tables: dict[str, Any]) -> None:
+    catalog = builtin()
+    tables["Gpu"] = _offering(gpu.name for gpu in catalog.gpus)
+    for key in ("require", "tune", "prefer"):
+        tables["Gpus"]["properties"][key] |= _one_or_many({"$ref": "#/definitions/Gpu"})
+    releases = (dotted(release) for toolkit in reversed(catalog.toolkits) for release in toolkit.releases)
+    tables["Matrix"]["properties"]["cuda"] |= _one_or_many(_offering(releases))
+    tables["Waiver"]["properties"]["rule"] |= _offering(rules())
+    axes = {axis: _one_or_many(_offering(choices)) for axis, choices in CHOICES.items()} | {"cuda": _one_or_many(_TEXT)}
+    for table in tables.values():
+        if when := table.get("properties", {}).get("when"):
+            table["properties"]["when"] = {"$ref": "#/definitions/When", "description": when["description"]}
+    tables["When"] = {"type": "object", "properties": axes, "additionalProperties": _one_or_many(_TEXT)}

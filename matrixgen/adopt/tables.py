@@ -1,0 +1,82 @@
+"""The cells of Markdown and reStructuredText tables, each with its column's heading."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+_RULE = re.compile(r"[\s|+:=-]*[=-][\s|+:=-]*")
+_SIMPLE_RULE = re.compile(r"\s*=+( +=+)+\s*")
+_LIST_CELL = re.compile(r"\s*(\* )?\s*-(?: (.*))?")
+_MARKUP = re.compile(r"\[\^?\w{1,2}\]_?|<sup>.*?</sup>|[*`]")
+
+_Row = list[tuple[int, str]]  # The first line and the text of each cell.
+
+
+@dataclass(frozen=True)
+class Cell:
+    line: int
+    text: str
+    heading: str
+    row_heading: str
+
+
+def cells(lines: Sequence[str]) -> Iterator[Cell]:
+    for table in (*_ruled_tables(lines), *_simple_tables(lines), *_list_tables(lines)):
+        for row in table:
+            for column, (line, text) in enumerate(row):
+                heading = table[0][column][1] if row is not table[0] and column < len(table[0]) else ""
+                yield Cell(line, _plain(text), _plain(heading), _plain(row[0][1]) if column else "")
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"<br */?>", " ", _MARKUP.sub("", text)).strip()
+
+
+def _ruled_tables(lines: Sequence[str]) -> Iterator[list[_Row]]:
+    """Markdown's pipe tables, and grid tables, where a row goes on until the next rule."""
+    for ruled, group in groupby(
+        enumerate(lines, 1), lambda item: "|" in item[1] or bool(re.match(r"\s*\+[-=]", item[1]))
+    ):
+        block = list(group)
+        if not ruled or not any(_RULE.fullmatch(text) for _, text in block[:4]):
+            continue
+        is_grid = block[0][1].lstrip().startswith("+")
+        rows: list[_Row] = []
+        goes_on = False
+        for line, text in block:
+            is_rule = bool(_RULE.fullmatch(text))
+            parts = re.split(r"(?<!\\)\|", text.strip().removeprefix("|").removesuffix("|"))
+            if goes_on and not is_rule:
+                rows[-1] = [(first, f"{old} {new}") for (first, old), new in zip(rows[-1], parts, strict=False)]
+            elif not is_rule:
+                rows.append([(line, part) for part in parts])
+            goes_on = is_grid and not is_rule
+        yield rows
+
+
+def _simple_tables(lines: Sequence[str]) -> Iterator[list[_Row]]:
+    for filled, group in groupby(enumerate(lines, 1), lambda item: bool(item[1].strip())):
+        block = list(group)
+        if filled and _SIMPLE_RULE.fullmatch(block[0][1]):
+            starts = [column.start() for column in re.finditer("=+", block[0][1])]
+            spans = list(zip(starts, [*starts[1:], None], strict=True))
+            yield [[(line, text[a:b]) for a, b in spans] for line, text in block if not _RULE.fullmatch(text)]
+
+
+def _list_tables(lines: Sequence[str]) -> Iterator[list[_Row]]:
+    for start, directive in enumerate(lines, 1):
+        if not directive.lstrip().startswith(".. list-table::"):
+            continue
+        rows: list[_Row] = []
+        for line, text in enumerate(lines[start:], start + 1):
+            if text[: directive.index("..") + 1].strip():
+                break
+            cell = _LIST_CELL.fullmatch(text)
+            if cell and (cell[1] or not rows):
+                rows.append([])
+            if cell:
+                rows[-1].append((line, cell[2] or ""))
+            elif rows:
+                rows[-1][-1] = (rows[-1][-1][0], f"{rows[-1][-1][1]} {text}")
+        yield rows

@@ -1,0 +1,52 @@
+"""The files of a repository that git would not ignore, and that are not matrixgen's own."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pathspec import GitIgnoreSpec
+
+from matrixgen.policy.find import DEFAULT_NAME
+
+# Other people's code, which a folder without a .gitignore may hold too.
+_FOREIGN = {".git", "node_modules", "site-packages"}
+
+
+def users_files(root: Path, exclude: Iterable[str], policies: Iterable[Path]) -> list[str]:
+    """Paths relative to `root`. Git is asked first, because only it knows which ignored files are tracked anyway."""
+    paths = {path for path in _from_git(root) or _walk(root, "", []) if _FOREIGN.isdisjoint(path.split("/"))}
+    ours = {policy.relative_to(root).as_posix() for policy in policies if policy.is_relative_to(root)}
+    return sorted(_spec([DEFAULT_NAME, *exclude]).match_files(paths - ours, negate=True))
+
+
+def _from_git(root: Path) -> list[str]:
+    command = ["git", "-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    try:
+        listed = subprocess.run(command, cwd=root, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return []
+    return [os.fsdecode(path) for path in listed.split(b"\0") if path.strip(b"./")]
+
+
+def _walk(folder: Path, prefix: str, ignores: list[tuple[str, GitIgnoreSpec]]) -> Iterator[str]:
+    with suppress(PermissionError), os.scandir(folder) as entries:
+        if (own := folder / ".gitignore").is_file():
+            ignores = [(prefix, _spec(own.read_text(encoding="utf-8-sig", errors="replace").splitlines())), *ignores]
+        for entry in list(entries):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            path = prefix + entry.name + "/" * is_folder
+            verdicts = (spec.check_file(path.removeprefix(base)).include for base, spec in ignores)
+            if entry.name in _FOREIGN or next((verdict for verdict in verdicts if verdict is not None), False):
+                continue
+            yield from _walk(Path(entry), path, ignores) if is_folder else [path]
+
+
+def _spec(lines: Iterable[str]) -> GitIgnoreSpec:
+    patterns: list[Any] = []
+    for line in lines:
+        with suppress(ValueError):  # Git passes over a pattern that it cannot read.
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return GitIgnoreSpec(patterns)

@@ -1,0 +1,12 @@
+import argparse
+
+from matrixgen.adopt.schema import schema_text
+
+
+def configure(_: argparse.ArgumentParser) -> None:
+    """It has no options."""
+
+
+def run(_: argparse.Namespace) -> int:
+    print(schema_text(), end="")
+    return 0

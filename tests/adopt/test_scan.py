@@ -1,0 +1,161 @@
+import pytest
+
+LIST = 'export TORCH_CUDA_ARCH_LIST="8.0;9.0+PTX"\n'
+POLICY = """
+name = "demo"
+matrix.cuda = ["12.8.1"]
+gpus.archs = "80-real;90a-real;90-virtual"
+pins.cudnn = "9.10.2.21"
+"""
+
+
+def files_with_values(result):
+    return sorted({value["file"] for value in result.json["values"]})
+
+
+def findings(result):
+    return [(one["rule"], one["severity"], one["file"], one["line"]) for one in result.json["findings"]]
+
+
+def test_json_gives_each_value_with_its_place(cli, files, tmp_path):
+    files({"repo/ci/build.sh": f"\n#\n{LIST}", "repo/Dockerfile": "FROM nvidia/cuda:12.8.1-devel\n"})
+    result = cli("scan", tmp_path / "repo", "--format", "json")
+    assert (result.status, result.json["schema"], result.json["findings"]) == (0, 1, [])
+    assert result.json["values"] == [
+        {"file": "Dockerfile", "line": 1, "kind": "cuda", "text": "12.8.1", "value": "12.8.1", "name": "cuda"},
+        {
+            "file": "ci/build.sh",
+            "line": 2,
+            "kind": "archs",
+            "text": "8.0;9.0+PTX",
+            "value": "80-real;90-real;90-virtual",
+            "name": "TORCH_CUDA_ARCH_LIST",
+        },
+    ]
+
+
+def test_equal_lists_are_grouped_and_the_odd_one_says_how_it_differs(cli, files):
+    files(
+        {
+            "build.sh": 'build_capability="60;70;75;80"\n',
+            "CMakeLists.txt": "set(CMAKE_CUDA_ARCHITECTURES 80-real 75-real 70-real 60-real)\n",
+            "install.md": "| OS | Targets |\n|-|-|\n| Windows | sm50, sm60, sm75, sm80 |\n",
+        }
+    )
+    assert cli("scan").out.startswith(
+        "List 1: 60-real;70-real;75-real;80-real\n"
+        "  CMakeLists.txt:1  CMAKE_CUDA_ARCHITECTURES = 80-real 75-real 70-real 60-real\n"
+        "  build.sh:1  build_capability = 60;70;75;80\n"
+        "\n"
+        "List 2: 50-real;60-real;75-real;80-real\n"
+        "  (compared with list 1, it adds 50-real and lacks 70-real)\n"
+        "  install.md:3  Targets = sm50, sm60, sm75, sm80\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "rule", "status"),
+    [
+        ("export TORCH_CUDA_ARCH_LIST=7.0;8.0", "unquoted-list", 1),
+        ('CUDAARCHS="80-real;90a-real;90a-virtual"', "no-future-ptx", 0),
+        ('TORCH_CUDA_ARCH_LIST="8.0 9.0a+PTX"', "no-future-ptx", 0),
+        ('CUDAARCHS="120;120f"', "arch-conflict", 1),
+        ('CUDAARCHS="8.0;9.0"', "malformed-list", 1),
+        ('TORCH_CUDA_ARCH_LIST="80;90"', "malformed-list", 1),
+        ("CUDAARCHS=75,80", "malformed-list", 1),
+        ('TORCH_CUDA_ARCH_LIST="8.0;8.5"', "malformed-list", 1),
+        ('TORCH_CUDA_ARCH_LIST="8.0;9.0a"', None, 0),
+        ('MY_ARCHS="80,90a"', None, 0),
+    ],
+)
+def test_a_list_that_is_wrong_in_itself(cli, files, line, rule, status):
+    files({"build.sh": line})
+    result = cli("scan", "--format", "json")
+    assert len(result.json["values"]) == 1
+    assert ([one[0] for one in findings(result)], result.status) == ([rule] if rule else [], status)
+
+
+def test_a_policy_flags_only_the_values_that_no_target_has(cli, files):
+    files(
+        {
+            "matrixgen.toml": POLICY,
+            "good.sh": """
+                CUDAARCHS="90-virtual;80-real;90a-real"
+                TORCH_CUDA_ARCH_LIST="8.0;9.0a;9.0+PTX"
+                MY_ARCHS="80;90"
+                CUDA_VERSION=12.8
+                CUDNN_VERSION=9.10.2
+            """,
+            "README.md": "| Architectures |\n|-|\n| 8.0, 9.0a |\n| 7.5, 8.0, 9.0a |\n",
+            "stale.sh": 'CUDAARCHS="80-real;90a-real"\nCUDA_VERSION=12.8.0\nCUDNN_VERSION=9.1.0.70\n',
+        }
+    )
+    result = cli("scan", "--format", "json")
+    assert findings(result) == [
+        ("matches-no-target", "warning", file, line)
+        for file, line in [("README.md", 4), ("stale.sh", 1), ("stale.sh", 2), ("stale.sh", 3)]
+    ]
+    assert "it adds 75-real" in result.json["findings"][0]["message"]
+    assert files_with_values(result) == ["README.md", "good.sh", "stale.sh"]
+    assert (result.status, cli("scan", "--strict").status, cli("scan", "--strict", "--no-policy").status) == (0, 1, 0)
+
+
+def test_a_waiver_names_its_file_from_the_project_root(cli, files):
+    waiver = '[[waive]]\nrule = "matches-no-target"\nsubject = "docs/old.md"\nreason = "History."\n'
+    files({"matrixgen.toml": POLICY + waiver, "docs/old.md": LIST, "docs/new.md": LIST})
+    assert findings(cli("scan", "docs", "--format", "json")) == [
+        ("matches-no-target", "warning", "new.md", 1),
+        ("matches-no-target", "waived", "old.md", 1),
+    ]
+    assert "unused-waiver" not in cli("check").out
+
+
+IGNORING = {
+    ".gitignore": "build*\n*.local.sh\n[\n",
+    "sub/.gitignore": "!keep.local.sh\n/here.sh\n",
+    **dict.fromkeys(["a.sh", "build/b.sh", "build-cuda.sh", "c.local.sh", "node_modules/d.sh", "CHANGELOG.md"], LIST),
+    **dict.fromkeys(["sub/keep.local.sh", "sub/here.sh", "sub/deep/here.sh"], LIST),
+}
+
+
+def test_gitignore_holds_without_git(cli, files):
+    files(IGNORING)
+    assert files_with_values(cli("scan", "--format", "json")) == ["a.sh", "sub/deep/here.sh", "sub/keep.local.sh"]
+
+
+def test_in_git_a_tracked_file_counts_even_if_ignored(cli, files, git, tmp_path):
+    files(IGNORING | {"gone.sh": LIST})
+    git("add", "--force", "build-cuda.sh", "gone.sh")
+    (tmp_path / "gone.sh").unlink()
+    result = cli("scan", "--format", "json", "--exclude", "deep/")
+    assert (files_with_values(result), result.err) == (["a.sh", "build-cuda.sh", "sub/keep.local.sh"], "")
+    assert files_with_values(cli("scan", "build", "--format", "json")) == ["b.sh"]
+
+
+def test_files_are_read_however_they_were_saved(cli, files):
+    text = f"# caf\xe9\n{LIST}"
+    saved = {
+        "crlf.sh": text.replace("\n", "\r\n").encode(),
+        "bom.sh": text.encode("utf-8-sig"),
+        "latin.sh": text.encode("latin-1"),
+        "wide.ps1": text.encode("utf-16"),
+        "no extension": f"#!/bin/bash\n{LIST}".encode(),
+    }
+    files(saved | {"program": b"\x7fELF" + LIST.encode()})
+    values = cli("scan", "--format", "json").json["values"]
+    assert {(value["file"], value["line"], value["text"]) for value in values} == {
+        (name, 2, "8.0;9.0+PTX") for name in saved
+    }
+
+
+def test_links_are_not_followed_and_a_huge_file_is_named(cli, files, tmp_path):
+    files({"outside/a.sh": LIST, "repo/huge.py": LIST.encode() + b" " * 2**21})
+    (tmp_path / "repo/link.sh").symlink_to(tmp_path / "outside/a.sh")
+    (tmp_path / "repo/folder").symlink_to(tmp_path / "outside")
+    result = cli("scan", "repo", "--format", "json")
+    assert (result.json["values"], result.err) == ([], "not read: huge.py: larger than 2 MiB\n")
+
+
+def test_a_missing_folder_is_an_error(cli, files):
+    result = cli("scan", "nowhere")
+    assert (result.status, "no such folder" in result.err) == (2, True)
