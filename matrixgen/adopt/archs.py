@@ -31,7 +31,7 @@ _LIST_WORDS = {"archs", "arches", "architectures", "archlist", "capabilities", "
 _ARCH_WORDS = _LIST_WORDS | {"arch", "architecture", "capability", "cc", "sm", "sms", "gencode"}
 _GPU_WORDS = {"cuda", "nvcc", "gpu", "gpus", "nvidia", "compute", "sm", "ptx"}
 _OTHER_WORDS = {"rocm", "hip", "amd", "amdgpu", "cpu", "osx", "python", "min", "minimum", "max", "num", "count"}
-_NAME_HINT = re.compile(r"arch|capab|cc|sm|gpu|cuda|gencode|compute")
+_NAME_HINT = re.compile(r"arch|capab|cc|sm|gencode|target")
 _NAME_REACH = 200
 
 

@@ -3,39 +3,43 @@
 import re
 
 from matrixgen.adopt.labels import REACH
-from matrixgen.render.sync.sources import lower
 
 # Each starts with literal text, which `re` finds many times faster than one of several alternatives.
-_CUES = [
+ARCH_CUES = [
     re.compile(pattern)
     for pattern in (
-        r"cu(?:d(?:a|nn)(?:[\w-]*(?:ver|toolkit|target|release|tag)|[\W_]{0,40}v?(?:1[0-9]|[7-9])|.{0,80}[0-9]\.[0-9])"
-        r"|1[0-9]{2}|[_-]ver)",
         r"arch(?<!search)(?!iv)",
         r"capabilit",
-        r"gpu[_-]?(?:targets|list)",
+        r"gencode",
+        r"target(?:(?<=gpu.target)|(?<=cuda.target)|(?<=nvcc.target)|(?<=gputarget)|(?<=cudatarget)|s?.?gpus?\b)",
         r"sm(?<![a-z]sm)(?![a-rt-z])",
         r"cc(?<![a-z]cc)s?(?![a-z])",
-        r"ctk",
         r"-(?:real|virtual)",
         r"\+ptx",
         r";(?<=[0-9af];)[0-9]",
         r"8(?<![\w.]8)\.?[69](?![\w.])",
-        r"0[af](?<=[0-9.]0[af])[\"']?[, ]+[\"']?1[0-9]",
+        r"0(?<=[0-9.]0)[af](?![\w.])",
+    )
+]
+PIN_CUES = [
+    re.compile(pattern)
+    for pattern in (
+        r"cud(?:a|nn)(?:[\w-]*(?:ver|toolkit|release|tag)|[\W_]{0,40}v?(?:1[0-9]|[7-9])|.{0,80}[0-9]\.[0-9]|[\"']?:?\n)",
+        r"cu(?:1[0-9]{2}|[_-]?ver)",
+        r"ctk",
     )
 ]
 
 
-def cue_offsets(text: str) -> list[int]:
-    lowered = lower(text)
-    return sorted(match.start() for cue in _CUES for match in cue.finditer(lowered))
+def cue_offsets(lowered: str, cues: list[re.Pattern[str]]) -> list[int]:
+    return [match.start() for cue in cues for match in cue.finditer(lowered)]
 
 
 def near(text: str, offsets: list[int]) -> str:
     """The lines around the offsets. The others are emptied, so line numbers stay."""
     parts = []
     kept_to = 0
-    for offset in offsets:
+    for offset in sorted(offsets):
         start = max(kept_to, text.rfind("\n", 0, max(0, offset - REACH // 4)) + 1)
         end = text.find("\n", offset + REACH) + 1 or len(text)
         parts += ["\n" * text.count("\n", kept_to, start), text[start:end]]

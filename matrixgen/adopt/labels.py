@@ -7,7 +7,7 @@ from functools import lru_cache
 from matrixgen.render.sync.sources import YAML_KEY, Source
 
 REACH = 600  # How far before a value its name may stand.
-_NAME = re.compile(r"[A-Za-z_](?:[\w.-]*\w)?")
+_NAME_BACKWARDS = re.compile(r"(?:\w[\w.-]*)?[A-Za-z_]")
 _TYPES = {"str", "string", "list", "tuple", "set", "float", "int", "final", "sequence", "optional", "or", "value"}
 _COMPARING_SIGN = re.compile(r"[=!]=\s|\s[=!]=|=~|[<>]=|[<>][ \t]*[\"'(]*\Z")
 _COMPARING_WORD = re.compile(r"in|eq|ne|[gl][te]|like|MATCHES|(STR|VERSION_)?(EQUAL|LESS|GREATER).*")
@@ -41,26 +41,23 @@ def words_of(name: str) -> frozenset[str]:
 def label_at(source: Source, offset: int) -> Label:
     before = source.code[max(0, offset - REACH) : offset]
     holders = _YAML_HOLDERS if source.syntax == "yaml" else set()
-    names = reversed([*_NAME.finditer(before)])
-    name = next((name for name in names if name[0].lower() not in _TYPES or name[0] in holders), None)
-    if not name:
-        return Label()
-    glue = before[name.end() :]
-    if _is_compared(name[0], glue, source.line_before(offset)):
+    names = ((match[0][::-1], len(before) - match.start()) for match in _NAME_BACKWARDS.finditer(before[::-1]))
+    name, end = next((found for found in names if found[0].lower() not in _TYPES or found[0] in holders), ("", 0))
+    lead, glue = before[: end - len(name)], before[end:]
+    if _is_compared(name, glue, source.line_before(offset)):
         return Label(compared=True)
     if re.search(r"[0-9)]", glue) or ("\n" in glue and source.syntax != "cmake" and not _CONTINUES.search(glue)):
         return Label()
-    if name[0] in holders:
-        return Label(_yaml_owner(before[: name.end() + 1]), assigned=True)
-    if name[0] in _OWNERS:
-        owners = _OWNERS[name[0]].findall(before)
+    if name in holders:
+        return Label(_yaml_owner(before[: end + 1]), assigned=True)
+    if name in _OWNERS:
+        owners = _OWNERS[name].findall(before)
         return Label(owners[-1] if owners else "", assigned=True)
-    lead = before[: name.start()]
     if lead.endswith("-"):
-        return Label(name[0].removeprefix("D"), assigned=True)
+        return Label(name.removeprefix("D"), assigned=True)
     # set(archs 80), ENV CUDA_ARCHS 80 and getenv("CUDA_ARCHS", "80") assign without a sign.
-    is_variable = ("_" in name[0] and name[0].isupper()) or bool(re.search(r"(?i:set\s*\(|APPEND|ENV)\s*$", lead))
-    return Label(name[0], assigned=is_variable or bool(re.search("[=:]", glue)))
+    is_variable = ("_" in name and name.isupper()) or lead.lower().rstrip("( \t\n").endswith(("set", "append", "env"))
+    return Label(name, assigned=is_variable or bool(re.search("[=:]", glue)))
 
 
 def _is_compared(name: str, glue: str, line: str) -> bool:

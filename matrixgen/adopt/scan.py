@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from matrixgen.adopt.archs import find_archs
-from matrixgen.adopt.cues import cue_offsets, near
+from matrixgen.adopt.cues import ARCH_CUES, PIN_CUES, cue_offsets, near
 from matrixgen.adopt.pins import find_pins
 from matrixgen.adopt.tables import cells
 from matrixgen.adopt.tree import users_files
@@ -15,7 +15,7 @@ from matrixgen.adopt.values import Value
 from matrixgen.errors import InputError, Place
 from matrixgen.files.paths import shown
 from matrixgen.files.text import BOM, encoding_of
-from matrixgen.render.sync.sources import Source, syntax_of
+from matrixgen.render.sync.sources import Source, lower, syntax_of
 from matrixgen.units import MIB, format_size
 
 _LARGEST_FILE = 2 * MIB
@@ -50,12 +50,15 @@ def scan(root: Path, exclude: Iterable[str] = (), policies: Iterable[Path] = ())
 
 
 def find_values(source: Source) -> list[Value]:
-    if source.syntax == "python":  # The bulk of most repositories, and nothing in it depends on a distant line.
-        source = replace(source, text=near(source.text, cue_offsets(source.text)))
-    elif "cud" not in source.text.lower() and not cue_offsets(source.text):
-        return []
-    table_cells = list(cells(source.lines)) if source.syntax == "docs" else []
-    found = [*find_archs(source, table_cells), *find_pins(source, table_cells)]
+    table_cells = list(cells(source.text)) if source.syntax == "docs" else []
+    lowered = lower(source.text)
+    found: list[Value] = []
+    for find, cues in ((find_archs, ARCH_CUES), (find_pins, PIN_CUES)):
+        offsets = cue_offsets(lowered, cues)
+        if offsets and source.syntax == "python":  # The bulk of most repositories, and no line depends on a far one.
+            found += find(replace(source, text=near(source.text, offsets)), table_cells)
+        elif offsets or table_cells:
+            found += find(source, table_cells)
     return sorted(found, key=lambda value: value.place.line)
 
 

@@ -21,7 +21,8 @@ class Cell:
     row_heading: str
 
 
-def cells(lines: Sequence[str]) -> Iterator[Cell]:
+def cells(page: str) -> Iterator[Cell]:
+    lines = page.split("\n") if any(sign in page for sign in ("|", "= ", "list-table")) else []
     for table in (*_ruled_tables(lines), *_simple_tables(lines), *_list_tables(lines)):
         for row in table:
             for column, (line, text) in enumerate(row):
