@@ -19,7 +19,8 @@ from matrixgen.render.sync.sources import Source, lower, syntax_of
 from matrixgen.units import MIB, format_size
 
 _LARGEST_FILE = 2 * MIB
-_SHEBANG = re.compile(rb"#!.*\b(?:(python)|(?:ba|z|da)?sh\b)")
+# Their old values are meant to be old.
+_HISTORY = re.compile(r"(change(s|log)|history|news|release[-_]?notes)(\.(md|rst))?|.*[-.]lock\.(json|ya?ml)")
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,15 @@ def find_values(source: Source) -> list[Value]:
 
 
 def _read(root: Path, path: str) -> Source | None:
-    syntax = syntax_of(path)
-    if not syntax or not stat.S_ISREG((status := (file := root / path).lstat()).st_mode):
+    name, syntax = path.rpartition("/")[2].lower(), syntax_of(path)
+    if (not syntax and "." in name) or _HISTORY.fullmatch(name):
+        return None
+    file = root / path
+    if not stat.S_ISREG((status := file.lstat()).st_mode):
         return None
     with file.open("rb") as stream:
-        if syntax == "script":
-            if not (shebang := _SHEBANG.match(stream.read(100))):
-                return None
-            syntax = "python" if shebang[1] else "shell"
-            stream.seek(0)
+        if not (syntax := syntax or syntax_of(path, stream.peek(100)[:100].decode("latin-1"))):
+            return None
         if status.st_size > _LARGEST_FILE:
             raise OSError(f"larger than {format_size(_LARGEST_FILE)}")
         data = stream.read()

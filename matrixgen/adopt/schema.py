@@ -15,7 +15,6 @@ from matrixgen.policy.pins import KNOWN
 from matrixgen.policy.rules import rules
 from matrixgen.policy.selector import CHOICES
 
-FILE_NAME = "matrixgen.schema.json"
 # The loader folds such keys, which a schema cannot do, so it lets them pass.
 _UNFOLDED_KEY = r"[A-Z]|^\s|\s$"
 _TEXT = {"type": ["string", "number"]}

@@ -33,8 +33,8 @@ def _from_git(root: Path) -> list[str]:
 
 def _walk(folder: Path, prefix: str, ignores: list[tuple[str, GitIgnoreSpec]]) -> Iterator[str]:
     with suppress(PermissionError), os.scandir(folder) as entries:
-        if (own := folder / ".gitignore").is_file():
-            ignores = [(prefix, _spec(own.read_text(encoding="utf-8-sig", errors="replace").splitlines())), *ignores]
+        if own := gitignore(folder):
+            ignores = [(prefix, own), *ignores]
         for entry in list(entries):
             is_folder = entry.is_dir(follow_symlinks=False)
             path = prefix + entry.name + "/" * is_folder
@@ -42,6 +42,12 @@ def _walk(folder: Path, prefix: str, ignores: list[tuple[str, GitIgnoreSpec]]) -
             if entry.name in _FOREIGN or next((verdict for verdict in verdicts if verdict is not None), False):
                 continue
             yield from _walk(Path(entry), path, ignores) if is_folder else [path]
+
+
+def gitignore(folder: Path) -> GitIgnoreSpec:
+    path = folder / ".gitignore"
+    is_read = path.is_file() and not path.is_symlink()  # Git follows no link here either.
+    return _spec(path.read_text(encoding="utf-8-sig", errors="replace").splitlines() if is_read else ())
 
 
 def _spec(lines: Iterable[str]) -> GitIgnoreSpec:

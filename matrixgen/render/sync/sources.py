@@ -8,7 +8,6 @@ from matrixgen.errors import Place
 
 # The first match wins, so that CMakeLists.txt is CMake and Dockerfile.md is a page.
 _SYNTAXES = {
-    "history": r"(change(s|log)|history|news|release[-_]?notes)(\.\w+)?|.*[-.]lock\.(json|ya?ml)",
     "docs": r".*\.(mdx?|markdown|rst)|readme(\.txt)?",
     "shell": r".*\.(sh|bash|zsh|sbatch|slurm)|\.envrc",
     "batch": r".*\.(bat|cmd)",
@@ -20,21 +19,22 @@ _SYNTAXES = {
     "settings": r".*\.(toml|cfg|ini|env|mk|hcl|bazelrc)|(gnu)?makefile(\..*)?|jenkinsfile|meson\.build"
     r"|.*(requirements|constraints).*\.(txt|in)|.*(presets|settings|devcontainer|matrix|versions?|build|cuda).*\.json",
 }
-_FILE_NAME = re.compile("|".join(rf"(?P<{name}>(?:{pattern})(?:\.in|\.j2)?)" for name, pattern in _SYNTAXES.items()))
+_FILE_NAME = re.compile(
+    "|".join(rf"(?P<{name}>(?:{pattern})(?:\.in|\.j2)?)" for name, pattern in _SYNTAXES.items()), re.DOTALL
+)
+_SHEBANG = re.compile(r"#!.*\b(?:(python)|(?:ba|z|da)?sh\b)")
 YAML_KEY = re.compile(r"([ -]*)[\"']?([\w.-]+)[\"']?:(?:[ \t]+[\"']?([\w.-]*)|$)")
 _STRING_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*'|(?<!\S)(#.*)""")
 _BATCH_COMMENT = re.compile(r"^[ \t]*@?((?:rem\b|::).*)", re.MULTILINE | re.IGNORECASE)
 
 
-def syntax_of(path: str) -> str | None:
-    """None for a file that is not worth opening. A change log is one: its old values are meant to be old."""
+def syntax_of(path: str, text: str = "") -> str:
+    """By the file's name, or else by the `#!` line of its text. Empty for any other kind of file."""
     folder, _, name = path.lower().rpartition("/")
-    if folder.endswith("requirements"):
-        name = f"requirements-{name}"
-    match = _FILE_NAME.fullmatch(name)
-    if not match:
-        return None if "." in name else "script"
-    return None if match.lastgroup == "history" else match.lastgroup
+    if match := _FILE_NAME.fullmatch(f"requirements-{name}" if folder.endswith("requirements") else name):
+        return str(match.lastgroup)
+    shebang = _SHEBANG.match(text)
+    return (shebang[1] or "shell") if shebang else ""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,142 @@
+"""A first policy before it is text: what is known or guessed about each target, and how that is written down."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from matrixgen.checks.findings import Finding
+from matrixgen.cuda import cudnn
+from matrixgen.cuda.catalog import builtin
+from matrixgen.cuda.codes import Capability
+from matrixgen.cuda.versions import Version, parse_version
+
+SCHEMA_FILE = "matrixgen.schema.json"
+AXES = ("package", "platform", "cuda")
+# The toolkit to assume for each major, where nothing tells the minor.
+USUAL_CUDA = {11: "11.8.0", 12: "12.8.1", 13: "13.0.2"}
+
+_HEAD = f"""#:schema ./{SCHEMA_FILE}
+# `matrixgen check` tests this policy, and `matrixgen render` writes the scripts, flags and CI from it.
+# Review each line that says "guessed".
+"""
+_TABLES = {
+    "matrix": "One target for each combination.",
+    "gpus": "The promises. Without `archs`, the list is derived from them.",
+    "budget": "The largest file that may be released.",
+    "pins": "Exact versions to build against.",
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: object
+    note: str = ""
+    guessed: bool = False
+
+
+Settings = Mapping[str, Setting]  # By dotted key.
+Cell = tuple[str, str, str]  # A value for each of AXES.
+
+
+@dataclass(frozen=True)
+class Draft:
+    settings: Settings
+    cells: Mapping[Cell, Settings]
+    axis_notes: Settings  # Only the notes count; the values come from the cells.
+    waived: tuple[Finding, ...] = ()
+
+
+def promised_gpus(capabilities: Iterable[Capability], platform: str, cudnn_release: Version = ()) -> list[str]:
+    """The best known product of each capability that the platform and the cuDNN support."""
+    catalog = builtin()
+    floor = (cudnn_release and cudnn.lowest_capability(cudnn_release)) or (0,)
+    products = (catalog.products(device)[:1] for device in sorted(set(map(catalog.device, capabilities))))
+    return [
+        gpu.name
+        for gpu in itertools.chain.from_iterable(products)
+        if gpu.verified and gpu.capability >= floor and (not gpu.jetson or platform.endswith("aarch64"))
+    ]
+
+
+def policy_text(draft: Draft) -> str:
+    cells = draft.cells
+    axes = [sorted({cell[index] for cell in cells}, key=_order) for index in range(len(AXES))]
+    missing = [dict(zip(AXES, cell, strict=True)) for cell in itertools.product(*axes) if cell not in cells]
+    base = {"name": draft.settings["name"]}
+    for axis, values in zip(AXES, axes, strict=True):
+        remark = draft.axis_notes.get(axis, Setting(None))
+        base[f"matrix.{axis}"] = Setting(values, remark.note, remark.guessed)
+    base |= {"matrix.exclude": Setting(missing)} if missing else {}
+    overrides: dict[str, dict[str, Setting]] = {}
+    for key in dict.fromkeys(key for settings in cells.values() for key in settings):
+        for when, setting in _spread(key, cells):
+            table = overrides.setdefault(repr(when), {"when": Setting(when)}) if when else base
+            if key.startswith("pins.") and "platform" in when:
+                table["reason"] = Setting("The released files differ.")
+            table[key] = setting
+    parts = [_HEAD, *_tables(base | dict(draft.settings))]
+    parts += ["[[override]]\n" + _lines(settings) for settings in overrides.values()]
+    for finding in draft.waived:
+        subject = {"subject": Setting(finding.subject)} if finding.subject else {}
+        reason = {"reason": Setting("The released files have this fault.", finding.message, guessed=True)}
+        parts.append("[[waive]]\n" + _lines({"rule": Setting(finding.rule), **subject, **reason}))
+    return "\n".join(parts)
+
+
+def _order(value: str) -> tuple[Version, bool, str]:
+    return parse_version(value) if value[0].isdigit() else (), value != "wheel", value
+
+
+def _spread(key: str, cells: Mapping[Cell, Settings]) -> Iterator[tuple[dict[str, object], Setting]]:
+    """A key's values, each with the `when` that selects it. An empty one stands for the top of the policy."""
+    by_value: dict[str, list[Cell]] = {}
+    for cell, settings in cells.items():
+        if key in settings:
+            by_value.setdefault(repr(settings[key].value), []).append(cell)
+    groups = sorted(by_value.values(), key=len, reverse=True)
+    # An override can neither drop a key nor replace a table, so only a plain value that all have can be the default.
+    if sum(map(len, groups)) == len(cells) and not any(value.startswith("{") for value in by_value):
+        yield {}, cells[groups.pop(0)[0]][key]
+    for group in groups:
+        yield from ((when, cells[group[0]][key]) for when in _selectors(group, list(cells)))
+
+
+def _selectors(group: list[Cell], cells: list[Cell]) -> list[dict[str, object]]:
+    """One selector with as few axes as will match just these cells, or else one for each cell."""
+    values = [list(dict.fromkeys(cell[index] for cell in group)) for index in range(len(AXES))]
+    for size in range(len(AXES) + 1):
+        for chosen in itertools.combinations(range(len(AXES)), size):
+            if group == [cell for cell in cells if all(cell[index] in values[index] for index in chosen)]:
+                return [{AXES[index]: values[index] if values[index][1:] else values[index][0] for index in chosen}]
+    return [dict(zip(AXES, cell, strict=True)) for cell in group]
+
+
+def _tables(settings: Settings) -> list[str]:
+    tables: dict[str, dict[str, Setting]] = {}
+    for key, setting in settings.items():
+        table, _, name = key.rpartition(".")
+        tables.setdefault(table, {})[name] = setting
+    return [
+        (f"# {_TABLES[name]}\n" if name in _TABLES else "") + (f"[{name}]\n" if name else "") + _lines(tables[name])
+        for name in sorted(tables, key=["", *_TABLES, *tables].index)
+    ]
+
+
+def _lines(settings: Settings) -> str:
+    lines = []
+    for key, setting in settings.items():
+        note = ": ".join(filter(None, ("guessed" * setting.guessed, setting.note)))
+        comment = "  # " + "".join(char if char.isprintable() else "?" for char in note) if note else ""
+        lines.append(f"{key} = {_toml(setting.value)}{comment}\n")
+    return "".join(lines)
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    # JSON's strings are TOML's, but for the delete character and the halves of a surrogate pair.
+    return re.sub("[\x7f\ud800-\udfff]", "?", json.dumps(value, ensure_ascii=False))

@@ -1,0 +1,99 @@
+"""Turn a draft into the files of a new project, and write them without replacing a policy."""
+
+import itertools
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from matrixgen.adopt.draft import SCHEMA_FILE, Cell, Draft, Setting, policy_text
+from matrixgen.adopt.from_packages import draft_from_packages, group_by_cell
+from matrixgen.adopt.from_repository import draft_from_repository
+from matrixgen.adopt.scan import scan
+from matrixgen.adopt.schema import schema_text
+from matrixgen.adopt.tree import gitignore
+from matrixgen.binaries.contents import Contents
+from matrixgen.checks.built import check_file
+from matrixgen.checks.findings import ERROR
+from matrixgen.checks.run import check_project
+from matrixgen.errors import InputError, Place
+from matrixgen.files.atomic import locked, replace_files
+from matrixgen.files.paths import shown
+from matrixgen.policy.find import DEFAULT_NAME, policies_in
+from matrixgen.policy.load import parse_project
+from matrixgen.policy.project import Project, Target
+from matrixgen.sizing.measurements import sizes_path, sizes_text
+from matrixgen.sizing.recording import measurement_of, with_new
+
+
+@dataclass(frozen=True)
+class NewProject:
+    project: Project
+    files: Mapping[Path, str]
+
+
+def require_no_policy(root: Path) -> None:
+    """A new matrixgen.toml would also hide the files in policies/, unless those are some other tool's."""
+    policies = (path for path in policies_in(root) if path.is_file() and re.search(b"(?i)matrix", path.read_bytes()))
+    if existing := root / DEFAULT_NAME if os.path.lexists(root / DEFAULT_NAME) else next(policies, None):
+        raise InputError.at(Place(shown(existing)), "there is a policy here already", "edit it, or move it away first")
+
+
+def from_repository(root: Path) -> NewProject:
+    return _new_project(root, draft_from_repository(root, scan(root).values), {})
+
+
+def from_packages(root: Path, files: Sequence[Contents]) -> NewProject:
+    by_cell = group_by_cell(files)
+    draft = draft_from_packages(by_cell)
+    project = _project(root, draft)
+    built = [(target, contents) for target in project.targets for contents in by_cell[_cell(target)]]
+    # What no policy can make right is the files' own fault. A waiver for each records it in plain sight.
+    findings = [*check_project(project), *(one for target, contents in built for one in check_file(target, contents))]
+    errors = {(finding.rule, finding.subject): finding for finding in findings if finding.severity == ERROR}
+    # The size of a package for several platforms is that of no one target.
+    measured = [measurement_of(contents, target) for target, contents in built if contents in files]
+    sizes = {sizes_path(project.path): sizes_text(with_new((), measured))} if measured else {}
+    return _new_project(root, replace(draft, waived=tuple(errors.values())), sizes)
+
+
+def _cell(target: Target) -> Cell:
+    return target.package, target.platform.name, target.axes["cuda"]
+
+
+def _project(root: Path, draft: Draft) -> Project:
+    return parse_project(policy_text(draft), root / DEFAULT_NAME)
+
+
+def _new_project(root: Path, draft: Draft, more: Mapping[Path, str]) -> NewProject:
+    project = _project(root, replace(draft, settings={**draft.settings, **_places(root)}))
+    # The policy comes last: once it exists, init refuses to run again.
+    return NewProject(project, {root / SCHEMA_FILE: schema_text(), **more, project.path: project.document.text})
+
+
+def _places(root: Path) -> dict[str, Setting]:
+    """Where the outputs go, clear of the files that the repository has."""
+    places = {}
+    if os.path.lexists(root / "out") or gitignore(root).match_file("out/"):
+        places["output.dir"] = Setting(_unused(root, "generated{}"), "out is in use, or ignored by git")
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    note = (
+        "GitHub runs the workflows in this folder" if top == root else "GitHub runs it only from the repository's top"
+    )
+    return places | {"ci.github.path": Setting(_unused(root, ".github/workflows/matrixgen{}.yml"), note, top != root)}
+
+
+def _unused(root: Path, pattern: str) -> str:
+    names = (pattern.format(f"-{number}" if number > 1 else "") for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(root / name))
+
+
+def write(new: NewProject) -> None:
+    root = new.project.root
+    with locked(root):
+        require_no_policy(root)
+        for path, text in new.files.items():
+            if os.path.lexists(path) and (path.is_symlink() or path.read_bytes() != text.encode()):
+                raise InputError.at(Place(shown(path)), "this file is in the way", "move it away first")
+        replace_files({path: text.encode() for path, text in new.files.items()})

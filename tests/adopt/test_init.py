@@ -1,0 +1,197 @@
+import json
+import tomllib
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jsonschema import Draft7Validator
+
+from matrixgen.adopt.draft import policy_text
+from matrixgen.adopt.from_repository import draft_from_repository
+from matrixgen.adopt.scan import find_values
+from matrixgen.checks.run import check_project
+from matrixgen.policy.load import parse_project
+from matrixgen.render.sync.sources import Source
+from tests.binaries.samples import WINDOWS_WHEEL, elf, fatbin, nupkg, pe, wheel
+from tests.released import released_wheel
+
+
+@pytest.fixture
+def written(tmp_path):
+    return lambda: tomllib.loads((tmp_path / "matrixgen.toml").read_text(encoding="utf-8"))
+
+
+def targets(cli):
+    return {target["id"]: target for target in cli("show", "--format", "json").json["targets"]}
+
+
+def test_an_empty_folder_gets_a_short_policy_that_checks_and_renders(cli, files, written, tmp_path):
+    result = cli("init", "--format", "json")
+    text = (tmp_path / "matrixgen.toml").read_text(encoding="utf-8")
+    assert (result.status, result.json["files"]) == (0, ["matrixgen.schema.json", "matrixgen.toml"])
+    assert len(text.splitlines()) < 25
+    guessed = [text.splitlines()[line - 1].split()[0] for line in result.json["guessed_lines"]]
+    assert guessed == ["name", "package", "platform", "cuda", "require"]
+    schema = json.loads((tmp_path / text.splitlines()[0].removeprefix("#:schema ")).read_text(encoding="utf-8"))
+    Draft7Validator(schema).validate(written())
+    assert [cli(*command).status for command in (["check", "--strict"], ["render"], ["render", "--check"])] == [0] * 3
+    assert (tmp_path / ".github/workflows/matrixgen.yml").is_file()
+    assert cli("scan", "--no-policy", "--format", "json").json["values"] == []
+
+
+def test_it_takes_the_name_the_backend_and_what_scan_finds(cli, files, written):
+    files(
+        {
+            "pyproject.toml": """
+                build-system = { requires = ["torch==2.9.0"], build-backend = "setuptools.build_meta" }
+                project.name = "fast-ops"
+            """,
+            "setup.py": "setup(ext_modules=[CUDAExtension('ops', ['ops.cu'])])",
+            ".github/workflows/ci.yml": 'cuda: ["12.6.3", "13.0.2"]\n',
+            "ci/old.sh": 'export TORCH_CUDA_ARCH_LIST="7.0;8.0;9.0+PTX"\nCUDNN_VERSION=9.5.1.17\n',
+            "ci/new.bat": "set TORCH_CUDA_ARCH_LIST=8.0;9.0;12.0+PTX\n",
+            "README.md": 'TORCH_CUDA_ARCH_LIST="7.5;8.6;12.1"',
+        }
+    )
+    assert cli("init").status == 0
+    assert (written()["name"], written()["gpus"]["dialect"]) == ("fast-ops", "torch")
+    found = {name: (one["torch_cuda_arch_list"], one["pins"]) for name, one in targets(cli).items()}
+    old = ("7.0;8.0;9.0+PTX", {"cuda": "12.6.3", "cudnn": "9.5.1.17", "torch": "2.9.0"})
+    new = ("8.0;9.0;12.0+PTX", {"cuda": "13.0.2", "torch": "2.9.0"})
+    assert found == {
+        f"wheel-{os}-x86_64-{tag}": values
+        for os in ("linux", "windows")
+        for tag, values in (("cu126", old), ("cu130", new))
+    }
+    assert cli("render").status == 0
+
+
+@pytest.mark.parametrize(
+    ("contents", "name", "package"),
+    [
+        ({"setup.py": 'setup(\n    name="by-setup",\n)'}, "by-setup", "wheel"),
+        ({"pyproject.toml": "not toml", "CMakeLists.txt": "PROJECT( kern LANGUAGES CUDA)"}, "kern", "wheel"),
+        ({"pyproject.toml": 'tool.poetry.name = "verse"\nproject = 1'.encode("utf-16")}, "verse", "wheel"),
+        ({"src/Kern/Kern.csproj": "", "CMakeLists.txt": "project(kern)"}, "kern", "nuget"),
+    ],
+)
+def test_name_and_package_come_from_the_build_files(cli, files, written, contents, name, package):
+    files(contents)
+    assert cli("init").status == 0
+    assert (written()["name"], written()["matrix"]["package"]) == (name, [package])
+
+
+def test_odd_names_stay_text(cli, files, tmp_path, monkeypatch):
+    files({'my "lib" \N{SNOWMAN}/a\n[[waive]]\n.sh': 'CUDAARCHS="80;90"'})
+    monkeypatch.chdir(tmp_path / 'my "lib" \N{SNOWMAN}')
+    assert cli("init").status == 0
+    policy = tomllib.loads((tmp_path / 'my "lib" \N{SNOWMAN}/matrixgen.toml').read_text(encoding="utf-8"))
+    assert (policy["name"], policy["gpus"]["archs"], "waive" in policy) == ('my "lib" \N{SNOWMAN}', "80;90", False)
+
+
+def test_outputs_keep_clear_of_the_repositorys_own_files(cli, files, written):
+    files({".gitignore": "out/\n", ".github/workflows/matrixgen.yml": "mine"})
+    assert (cli("init").status, cli("render").status) == (0, 0)
+    assert (written()["output"]["dir"], written()["ci"]["github"]["path"]) == (
+        "generated",
+        ".github/workflows/matrixgen-2.yml",
+    )
+
+
+@pytest.mark.parametrize("name", ["matrixgen.toml", "policies/gpu.toml", "matrixgen.schema.json"])
+def test_it_overwrites_nothing(cli, files, tmp_path, name):
+    files({name: "matrix = 1"})
+    result = cli("init")
+    assert (result.status, name in result.err) == (2, True)
+    assert {path: path.read_text() for path in tmp_path.rglob("*.*")} == {tmp_path / name: "matrix = 1"}
+
+
+ENTRIES = st.sampled_from(
+    ["35", "52-real", "70", "75-virtual", "87", "90a", "100", "100f", "101", "103a-virtual", "120"]
+)
+LINES = st.one_of(
+    st.lists(ENTRIES, min_size=1, max_size=4).map(lambda entries: f'CUDAARCHS="{";".join(entries)}"'),
+    st.sampled_from(["10.2", "11.0", "11.8", "12", "12.7", "12.9.7", "13.0", "14.1"]).map("CUDA_VERSION={}".format),
+    st.sampled_from(["7.6", "8.9.7", "9", "9.1", "9.12.0.46", "9.99.0"]).map("CUDNN_VERSION={}".format),
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(LINES, max_size=4), st.sampled_from(["", "CUDAExtension()"]))
+def test_whatever_the_repository_holds_the_policy_has_no_error(tmp_path, lines, setup):
+    (tmp_path / "setup.py").write_text(setup)
+    draft = draft_from_repository(tmp_path, find_values(Source("a.sh", "shell", "\n".join(lines))))
+    findings = check_project(parse_project(policy_text(draft), tmp_path / "matrixgen.toml"))
+    assert [finding for finding in findings if finding.severity == "error"] == []
+
+
+def test_from_wheels_it_takes_platforms_lists_pins_a_budget_and_sizes(cli, files, written, tmp_path):
+    linux = {"k.so": elf(fatbin("60-real;80-real;90a"), links=["libcudart.so.12", "libcudnn.so.9"])}
+    windows = {"k.dll": pe(fatbin("75-real;90", isa=(9, 0)), links=["cudart64_13.dll"])}
+    needs = ["nvidia-cudnn-cu12~=9.0", "nvidia-nccl-cu12==2.27.5"]
+    for python in ("cp311-cp311", "cp313-cp313t"):
+        wheel(tmp_path / "dist", linux, f"saxpy-1.0+cu128-{python}-manylinux_2_34_x86_64.whl", needs)
+    wheel(tmp_path / "dist", windows, WINDOWS_WHEEL, ["nvidia-cudnn-cu13==9.15.1.9"])
+    assert cli("init", "--from", "dist").status == 0
+    assert {name: (one["cmake_cuda_architectures"], one["pins"]) for name, one in targets(cli).items()} == {
+        "wheel-linux-x86_64-cu128": (
+            "60-real;80-real;90a-real;90a-virtual",
+            {"cuda": "12.8.0", "cudnn": "9.7.1.26", "nccl": "2.27.5"},
+        ),
+        "wheel-windows-x86_64-cu130": ("75-real;90-real;90-virtual", {"cuda": "13.0.0", "cudnn": "9.15.1.9"}),
+    }
+    assert (written()["budget"], written()["wheel"]["python"]) == ({"wheel": "1 MiB"}, ["3.11", "3.13t"])
+    assert "waive" not in written()
+    sizes = json.loads((tmp_path / "matrixgen.sizes.json").read_text())["measurements"]
+    assert sizes[1]["bytes"] == (tmp_path / "dist" / WINDOWS_WHEEL).stat().st_size
+    verified = cli("verify", "dist", "--format", "json")
+    assert (cli("render").status, verified.status) == (0, 0)
+    assert [finding["rule"] for finding in verified.json["findings"]] == ["no-future-ptx"]
+
+
+def test_from_nuget_packages_with_their_parent(cli, files, written, tmp_path):
+    nupkg(tmp_path, "Acme.Gpu", {}, ["Acme.Gpu.linux-x64"])
+    nupkg(tmp_path, "Acme.Gpu.linux-x64", {"runtimes/linux-x64/native/k.so": elf(fatbin("80"))})
+    assert (cli("init", "--from", "*.nupkg").status, cli("verify", "*.nupkg").status) == (0, 0)
+    assert (written()["nuget"]["id"], list(targets(cli))) == ("Acme.Gpu", ["nuget-linux-x86_64-cu128"])
+
+
+def test_only_a_gpu_that_the_whole_file_serves_is_promised(cli, files, written, tmp_path):
+    path = wheel(tmp_path, {"a.so": elf(fatbin("75-real;90")), "b.so": elf(fatbin("90"))})
+    assert (cli("init", "--from", path).status, cli("verify", path, "--strict").status) == (0, 0)
+    assert written()["gpus"]["require"] == ["H100"]
+
+
+def test_a_fault_of_the_files_themselves_is_waived_in_plain_sight(cli, files, written, tmp_path):
+    path = wheel(tmp_path, {"k.so": elf(fatbin("80"), glibc=["GLIBC_2.34"])})
+    result = cli("init", "--from", path)
+    assert [waiver["rule"] for waiver in written()["waive"]] == ["glibc-too-new"]
+    assert (result.status, "k.so needs 2.34" in result.out, cli("verify", path).status) == (0, True, 0)
+
+
+def test_files_that_cannot_make_a_policy_are_refused(cli, files, tmp_path):
+    files({"k.so": elf(fatbin("80")), "notes.txt": "text"})
+    wheel(tmp_path / "pure", {"a.py": ""})
+    wheel(tmp_path / "power", {"k.so": elf(fatbin("80"))}, "k-1-cp311-cp311-linux_ppc64le.whl")
+    for release, archs in (("old", "80"), ("new", "90")):
+        wheel(tmp_path / "two" / release, {"k.so": elf(fatbin(archs))})
+    causes = {
+        "k.so": "neither a wheel",
+        "notes.txt": "not a package",
+        "missing.whl": "no such file",
+        "pure": "no kernels",
+        "power": "no platform",
+        "two": "has other codes",
+    }
+    for name, cause in causes.items():
+        result = cli("init", "--from", name)
+        assert (result.status, cause in result.err) == (2, True), result.err
+    assert list(tmp_path.glob("matrixgen*")) == []
+
+
+@pytest.mark.downloads
+def test_the_onnxruntime_release_renders_and_verifies_with_its_warning(cli, files):
+    wheels = [released_wheel("onnxruntime-gpu", "1.23.0", system) for system in ("linux", "windows")]
+    results = [cli("init", "--from", *wheels), cli("render"), cli("verify", *wheels)]
+    assert [result.status for result in results] == [0, 0, 0]
+    assert all("90a-virtual serves 9.0 alone" in result.text for result in results)
