@@ -1,8 +1,6 @@
 """A first policy before it is text: what is known or guessed about each target, and how that is written down."""
 
 import itertools
-import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -11,6 +9,7 @@ from matrixgen.cuda import cudnn
 from matrixgen.cuda.catalog import builtin
 from matrixgen.cuda.codes import Capability
 from matrixgen.cuda.versions import Version, parse_version
+from matrixgen.render.sync.keys import double_quoted
 
 SCHEMA_FILE = "matrixgen.schema.json"
 AXES = ("package", "platform", "cuda")
@@ -138,5 +137,4 @@ def _toml(value: object) -> str:
         return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list):
         return f"[{', '.join(map(_toml, value))}]"
-    # JSON's strings are TOML's, but for the delete character and the halves of a surrogate pair.
-    return re.sub("[\x7f\ud800-\udfff]", "?", json.dumps(value, ensure_ascii=False))
+    return double_quoted(value) if isinstance(value, str) else str(value).lower()

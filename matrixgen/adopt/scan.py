@@ -15,6 +15,8 @@ from matrixgen.adopt.values import Value
 from matrixgen.errors import InputError, Place
 from matrixgen.files.paths import shown
 from matrixgen.files.text import BOM, encoding_of
+from matrixgen.render.banner import MARK
+from matrixgen.render.sync.blocks import without_blocks
 from matrixgen.render.sync.sources import Source, lower, syntax_of
 from matrixgen.units import MIB, format_size
 
@@ -78,4 +80,8 @@ def _read(root: Path, path: str) -> Source | None:
         data = stream.read()
     # A stray byte in a comment is no reason to pass over a file.
     text = data.decode(encoding_of(data), "replace").lstrip(BOM)
-    return Source(path, syntax, text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+    if f"{MARK} from" in text[:200]:
+        return None
+    return Source(
+        path, syntax, without_blocks(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+    )

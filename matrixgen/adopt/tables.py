@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-_RULE = re.compile(r"[\s|+:=-]*[=-][\s|+:=-]*")
+_RULE = re.compile(r"[\s|+:]*+[=-][\s|+:=-]*+")
 _SIMPLE_RULE = re.compile(r"\s*=+( +=+)+\s*")
 _LIST_CELL = re.compile(r"\s*(\* )?\s*-(?: (.*))?")
 _MARKUP = re.compile(r"\[\^?\w{1,2}\]_?|<sup>.*?</sup>|[*`]")

@@ -9,7 +9,9 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec
 
+from matrixgen.adopt.draft import SCHEMA_FILE
 from matrixgen.policy.find import DEFAULT_NAME
+from matrixgen.render.manifest import MANIFEST
 
 # Other people's code, which a folder without a .gitignore may hold too.
 _FOREIGN = {".git", "node_modules", "site-packages"}
@@ -19,7 +21,11 @@ def users_files(root: Path, exclude: Iterable[str], policies: Iterable[Path]) ->
     """Paths relative to `root`. Git is asked first, because only it knows which ignored files are tracked anyway."""
     paths = {path for path in _from_git(root) or _walk(root, "", []) if _FOREIGN.isdisjoint(path.split("/"))}
     ours = {policy.relative_to(root).as_posix() for policy in policies if policy.is_relative_to(root)}
-    return sorted(_spec([DEFAULT_NAME, *exclude]).match_files(paths - ours, negate=True))
+    # Of what render writes, only the manifest and the matrix beside it have no banner.
+    ours |= {path.removesuffix(MANIFEST) + "matrix.json" for path in paths if path.endswith(MANIFEST)}
+    return sorted(
+        _spec([DEFAULT_NAME, MANIFEST, SCHEMA_FILE, "*.sizes.json", *exclude]).match_files(paths - ours, negate=True)
+    )
 
 
 def _from_git(root: Path) -> list[str]:

@@ -38,12 +38,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_format(parser)
 
 
-def _edits(project: Project) -> dict[str, bytes]:  # noqa: ARG001
-    return {}
+def _edits(rendered: dict[Project, dict[str, str]]) -> dict[Project, dict[str, bytes]]:
+    if not any(project.policy.sync for project in rendered):
+        return {}
+    from matrixgen.render.sync.edits import read_edits
+
+    return read_edits(rendered)
 
 
 def _plans(rendered: dict[Project, dict[str, str]], force: bool) -> list[Plan]:
-    plans = [make_plan(project, files, _edits(project), force) for project, files in rendered.items()]
+    edits = _edits(rendered)
+    plans = [make_plan(project, files, edits.get(project, {}), force) for project, files in rendered.items()]
     owners: dict[Path, Project] = {}
     for project, plan in zip(rendered, plans, strict=True):
         for entry in (*plan.entries, plan.manifest):

@@ -1,4 +1,4 @@
-"""Write any text so that bash, PowerShell, CMake, XML or Markdown reads back that same text."""
+"""Write any text so that bash, PowerShell, CMake, XML, Markdown or reST reads back that same text."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -134,6 +134,13 @@ def markdown(text: str) -> str:
     escaped = re.sub(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])", lambda char: "\\" + char[0], text)
     escaped = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"\r\n|[\r\n]", "<br>", escaped)
+
+
+def rst(text: str) -> str:
+    """Inline text on one line, safe as a list item or a table cell."""
+    line = re.sub(r"[\\`*|_]|::$", lambda signs: "\\" + signs[0], " ".join(text.split()))
+    # Punctuation at the start, or `1.` and `a)`, would begin a list or a directive.
+    return "\\" + line if re.match(r"[^\w\\]|\w+[.)]( |$)", line) else line
 
 
 def comment(text: str) -> str:

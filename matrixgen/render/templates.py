@@ -29,6 +29,7 @@ _FILTERS: dict[str, Callable[..., str]] = {
     "cmake": quoting.cmake,
     "xml": quoting.xml,
     "md": quoting.markdown,
+    "rst": quoting.rst,
     "comment": quoting.comment,
 }
 

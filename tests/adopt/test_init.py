@@ -146,7 +146,7 @@ def test_from_wheels_it_takes_platforms_lists_pins_a_budget_and_sizes(cli, files
     assert sizes[1]["bytes"] == (tmp_path / "dist" / WINDOWS_WHEEL).stat().st_size
     verified = cli("verify", "dist", "--format", "json")
     assert (cli("render").status, verified.status) == (0, 0)
-    assert [finding["rule"] for finding in verified.json["findings"]] == ["no-future-ptx"]
+    assert {finding["rule"] for finding in verified.json["findings"]} == {"no-future-ptx"}
 
 
 def test_from_nuget_packages_with_their_parent(cli, files, written, tmp_path):

@@ -138,6 +138,7 @@ def test_other_numbers_are_no_list(file, text):
         ("a.yml", "env:\n  TORCH_CUDA_ARCH_LIST: 7.0;8.0", False),
         ("a.yml", "environment:\n  - TORCH_CUDA_ARCH_LIST=7.0;8.0", False),
         ("a.yml", "- script: |\n    set TORCH_CUDA_ARCH_LIST=7.0;8.0", False),
+        ("a.yml", "pool: windows-2022\nsteps:\n- script: cmake -DCMAKE_CUDA_ARCHITECTURES=70;80", False),
         ("CMakeLists.txt", "set(CMAKE_CUDA_ARCHITECTURES 70;80)", False),
     ],
 )

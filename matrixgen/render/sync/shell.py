@@ -27,7 +27,10 @@ def is_unquoted(source: Source, offset: int) -> bool:
     if source.syntax == "docker":
         return command.lstrip().upper().startswith("RUN ")
     if source.syntax == "yaml":
-        return _yaml_key_at(source, offset) in _YAML_SCRIPTS and not _CMD_SET.match(command)
+        key = _yaml_key_at(source, offset)
+        # cmd.exe, which runs Azure's `script` on Windows, gives a semicolon no such meaning.
+        may_be_cmd = "shell: cmd" in source.lowered or (key == "script" and "windows" in source.lowered)
+        return key in _YAML_SCRIPTS and not may_be_cmd and not _CMD_SET.match(command)
     return source.syntax == "docs" and bool(_COMMAND_IN_DOCS.fullmatch(command))
 
 

@@ -1,8 +1,10 @@
 """The kinds of the user's own files that sync and scan read, and their text without the comments."""
 
 import re
+from bisect import bisect
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 from matrixgen.errors import Place
 
@@ -22,6 +24,7 @@ _SYNTAXES = {
 _FILE_NAME = re.compile(
     "|".join(rf"(?P<{name}>(?:{pattern})(?:\.in|\.j2)?)" for name, pattern in _SYNTAXES.items()), re.DOTALL
 )
+_LONGEST_LINE = 500
 _SHEBANG = re.compile(r"#!.*\b(?:(python)|(?:ba|z|da)?sh\b)")
 YAML_KEY = re.compile(r"([ -]*)[\"']?([\w.-]+)[\"']?:(?:[ \t]+[\"']?([\w.-]*)|$)")
 _STRING_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*'|(?<!\S)(#.*)""")
@@ -64,10 +67,14 @@ class Source:
         return Place(self.file, line, self.lines[line - 1])
 
     def place_at(self, offset: int) -> Place:
-        return self.place(self.text.count("\n", 0, offset) + 1)
+        return self.place(bisect(self._line_ends, offset) + 1)
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return list(accumulate(len(line) + 1 for line in self.lines))
 
     def line_before(self, offset: int) -> str:
-        return self.code[self.code.rfind("\n", 0, offset) + 1 : offset]
+        return self.code[max(0, offset - _LONGEST_LINE) : offset].rpartition("\n")[2]
 
 
 def lower(text: str) -> str:
