@@ -107,8 +107,8 @@ def _is_evident(source: Source, run: re.Match[str], entries: list[str]) -> bool:
     """Whether the run needs no name. 3.5;3.7 could be Pythons, 11.0;12.0 toolkits, and 50, 75, 90 percentiles."""
     if len(entries) < 2 or not _are_known(entries) or _MORE_NUMBERS.match(run.string, run.end()):
         return False
-    # 8.0f is also a float in C.
-    if re.search(r"[0-9]a|1[0-9]\.?[0-9]f.*;|;.*[0-9]f", run[0]) or (len(entries) > 2 and run[0][0].isalpha()):
+    # Between commas, 8.0f may be a float of C's.
+    if re.search("[0-9][af]" if ";" in run[0] else "[0-9]a", run[0]) or (len(entries) > 2 and run[0][0].isalpha()):
         return True
     numbers = [_number(entry) for entry in entries]
     before = source.line_before(run.start())

@@ -24,7 +24,7 @@ ARCH_CUES = [
 PIN_CUES = [
     re.compile(pattern)
     for pattern in (
-        r"cud(?:a|nn)(?:[\w-]*(?:ver|toolkit|release|tag)|[\W_]{0,40}v?(?:1[0-9]|[7-9])|.{0,80}[0-9]\.[0-9]|[\"']?:?\n)",
+        r"cud(?:a|nn)(?:[\w-]{0,40}(?:ver|toolkit|release|tag)|[\W_]{0,40}v?(?:1[0-9]|[7-9])|.{0,80}[0-9]\.[0-9]|[\"']?:?\n)",
         r"cu(?:1[0-9]{2}|[_-]?ver)",
         r"ctk",
     )

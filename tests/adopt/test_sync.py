@@ -62,6 +62,7 @@ def refusal(*arguments, **options):
         ("a.sh", "CUDNN={pins.cudnn}", "OLD_CUDNN=8.9\nexport CUDNN=@; make\nCUDNN=${CUDNN}", "9.1.0.70", "9.15.1.9"),
         ("a.sh", 'LIST="{torch_cuda_arch_list}"', 'LIST="@" make', "7.0 8.0a+PTX", "8.0;9.0+PTX"),
         ("a.sh", 'FLAGS="{nvcc_flags}"', 'FLAGS="@" make "all"', "-g", "-O3 -lineinfo"),
+        ("a.sh", 'L="{arch_numbers}" # 12', 'L="70"  # 11\nL="@"  # 12\nL="70"  # 12.4', "70", "80;90"),
         ("a.sh", "# built with {cuda}", "x  # built with @.", "11.8", "12.8.1"),
         (
             "a.bat",

@@ -82,7 +82,7 @@ def _matches(source: Source, literals: list[str], olds: list[str]) -> list[re.Ma
     is_comment = re.search(r"#|^(?i:rem\b|::)", "".join(literals))
     text = source.text if is_comment else source.code
     start = r"(?<![\w-])" if re.match(r"\w", literals[0]) else "" if literals[0] else r"(?<![\w.])"
-    end = r"(?!\w)" if re.search(r"\w$", literals[-1]) else "" if literals[-1] else r"(?![A-Za-z0-9]|\.[0-9])"
+    end = r"(?!\w|\.[0-9])" if re.search(r"\w$", literals[-1]) else "" if literals[-1] else r"(?![A-Za-z0-9]|\.[0-9])"
     found = list(re.finditer(start + pattern(olds) + end, text))
     if source.syntax != "docs" and literals[0] and all(literals[1:-1]):
         # Where the pattern is the whole line there is no doubt, so the old value may be any word, or missing.
@@ -102,7 +102,7 @@ def _miscount(source: Source, template: str, matches: list[re.Match[str]], count
     numbers = ", ".join(str(source.place_at(match.start()).line) for match in matches[:10])
     return BadValueError(
         f"expected {count} match{'es' * (count > 1)} in {source.file}, but found {len(matches)} (line {numbers})",
-        f"add more of the line to tell them apart, or set count = {len(matches)} if all are meant",
+        f"tell them apart with more text or a comment at the end, or set count = {len(matches)} if all are meant",
     )
 
 

@@ -26,7 +26,7 @@ _FILE_NAME = re.compile(
 )
 _LONGEST_LINE = 500
 _SHEBANG = re.compile(r"#!.*\b(?:(python)|(?:ba|z|da)?sh\b)")
-YAML_KEY = re.compile(r"([ -]*)[\"']?([\w.-]+)[\"']?:(?:[ \t]+[\"']?([\w.-]*)|$)")
+YAML_KEY = re.compile(r"([ -]*+)[\"']?([\w.-]+)[\"']?:(?:[ \t]+[\"']?([\w.-]*)|$)")
 _STRING_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*'|(?<!\S)(#.*)""")
 _BATCH_COMMENT = re.compile(r"^[ \t]*@?((?:rem\b|::).*)", re.MULTILINE | re.IGNORECASE)
 
