@@ -80,8 +80,6 @@ def _read(root: Path, path: str) -> Source | None:
         data = stream.read()
     # A stray byte in a comment is no reason to pass over a file.
     text = data.decode(encoding_of(data), "replace").lstrip(BOM)
-    if f"{MARK} from" in text[:200]:
-        return None
-    return Source(
-        path, syntax, without_blocks(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
-    )
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return None if f"{MARK} from" in text[:200] else Source(path, syntax, without_blocks(text))

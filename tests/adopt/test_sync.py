@@ -58,6 +58,7 @@ def refusal(*arguments, **options):
         ("Dockerfile", "ARG CUDNN={pins.cudnn}", "ARG CUDNN=@\n", "latest", "9.15.1.9"),
         ("Dockerfile", "ARG CUDNN={pins.cudnn}", "ARG CUDNN=@\r\n", "", "9.15.1.9"),
         ("Dockerfile", "FROM nvidia/cuda:{cuda}", "FROM nvidia/cuda:@-devel-ubuntu22.04 AS a", "12.4.1", "12.8.1"),
+        ("Dockerfile", "ARG CUDNN={pins.cudnn}", "ARG CUDNN=@", "9.x", "9.15.1.9"),
         ("Dockerfile", "ARG ARCHS={arch_numbers}", "ARG ARCHS=@", "75", "80;90"),
         ("a.sh", "CUDNN={pins.cudnn}", "OLD_CUDNN=8.9\nexport CUDNN=@; make\nCUDNN=${CUDNN}", "9.1.0.70", "9.15.1.9"),
         ("a.sh", 'LIST="{torch_cuda_arch_list}"', 'LIST="@" make', "7.0 8.0a+PTX", "8.0;9.0+PTX"),

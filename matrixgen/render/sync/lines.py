@@ -82,7 +82,9 @@ def _matches(source: Source, literals: list[str], olds: list[str]) -> list[re.Ma
     is_comment = re.search(r"#|^(?i:rem\b|::)", "".join(literals))
     text = source.text if is_comment else source.code
     start = r"(?<![\w-])" if re.match(r"\w", literals[0]) else "" if literals[0] else r"(?<![\w.])"
-    end = r"(?!\w|\.[0-9])" if re.search(r"\w$", literals[-1]) else "" if literals[-1] else r"(?![A-Za-z0-9]|\.[0-9])"
+    # Never stop inside a word or a version, be it 9.1.0, 9.x or 9.*.
+    word_goes_on = r"\w" if literals[-1] else "[A-Za-z0-9]"
+    end = "" if re.search(r"\W$", literals[-1]) else rf"(?!{word_goes_on}|\.(?:[0-9*]|x\b))"
     found = list(re.finditer(start + pattern(olds) + end, text))
     if source.syntax != "docs" and literals[0] and all(literals[1:-1]):
         # Where the pattern is the whole line there is no doubt, so the old value may be any word, or missing.
