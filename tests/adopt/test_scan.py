@@ -100,6 +100,12 @@ def test_a_policy_flags_only_the_values_that_no_target_has(cli, files):
     assert (result.status, cli("scan", "--strict").status, cli("scan", "--strict", "--no-policy").status) == (0, 1, 0)
 
 
+def test_a_quoted_line_keeps_its_password_out_of_the_log(cli, files):
+    files({"matrixgen.toml": POLICY, "a.sh": "pip install -i https://me:hunter2@example.com/cu118 x"})
+    out = cli("scan").out
+    assert ("//***@example.com/cu118" in out, "hunter2" in out) == (True, False)
+
+
 def test_a_waiver_names_its_file_from_the_project_root(cli, files):
     waiver = '[[waive]]\nrule = "matches-no-target"\nsubject = "docs/old.md"\nreason = "History."\n'
     files({"matrixgen.toml": POLICY + waiver, "docs/old.md": LIST, "docs/new.md": LIST})

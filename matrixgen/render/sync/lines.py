@@ -99,7 +99,11 @@ def _miscount(source: Source, template: str, matches: list[re.Match[str]], count
     if not matches:
         lines = {line.strip()[:200]: number for number, line in enumerate(source.lines, 1)}
         close = difflib.get_close_matches(template, lines, n=1, cutoff=0.4)
-        nearest = f"; the nearest is line {lines[close[0]]}: {close[0]}" if close else ""
+        nearest = (
+            f"; the nearest is line {lines[close[0]]}: {source.place(lines[close[0]]).text.strip()[:200]}"
+            if close
+            else ""
+        )
         return BadValueError(f"nothing in {source.file} matches this line", f"write it as the file has it{nearest}")
     numbers = ", ".join(str(source.place_at(match.start()).line) for match in matches[:10])
     return BadValueError(

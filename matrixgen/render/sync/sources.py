@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from matrixgen.errors import Place
+from matrixgen.policy.credentials import redact
 
 # The first match wins, so that CMakeLists.txt is CMake and Dockerfile.md is a page.
 _SYNTAXES = {
@@ -64,7 +65,7 @@ class Source:
         return lower(self.code)
 
     def place(self, line: int) -> Place:
-        return Place(self.file, line, self.lines[line - 1])
+        return Place(self.file, line, redact(self.lines[line - 1]))
 
     def place_at(self, offset: int) -> Place:
         return self.place(bisect(self._line_ends, offset) + 1)
