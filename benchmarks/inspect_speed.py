@@ -4,6 +4,7 @@ Run from the repository root, after `make tools`: .venv/bin/python -m benchmarks
 """
 
 import argparse
+import compileall
 import json
 import os
 import statistics
@@ -15,6 +16,7 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
+import matrixgen
 from tests.binaries.samples import elf, fatbin, noise
 from tests.released import WHEELS, released_wheel
 
@@ -86,6 +88,7 @@ def main() -> int:
     args = parser.parse_args()
     wheel, second = released_wheel("onnxruntime-gpu", "1.23.0"), released_wheel("onnxruntime-gpu", "1.23.2")
 
+    compileall.compile_dir(Path(matrixgen.__file__).parent, quiet=1)  # As pip does when it installs.
     rounds = []
     for _ in range(args.runs):
         with tempfile.TemporaryDirectory() as folder:
@@ -111,6 +114,7 @@ def main() -> int:
 
     ratio = ours.wall / baseline.wall
     print(f"\ninspect takes {ratio:.2f}x the wall time of unzip and cuobjdump (at most {MOST_RATIO:.2f}x is allowed)")
+    print(f"and {ours.cpu / baseline.cpu:.2f}x their CPU time; on a busy machine, go by this")
     print(f"inflating alone takes {inflating.wall / ours.wall:.0%} of the time of inspect")
     print(f"two wheels take {both.wall / ours.wall:.2f}x the time of one")
     print(f"the highest peak of memory is {max(peaks) / MIB:.0f} MiB (at most {MOST_MEMORY // MIB} MiB is allowed)")
