@@ -71,6 +71,7 @@ class FatbinReader:
                 self._found[start] = self._read(start, self._source.size)
                 offset = self._found[start].end
             except _MalformedError:
+                self._source.drop_until(0)
                 offset, false_starts = start + 1, false_starts + 1
         return list(self._found.values())
 
@@ -122,7 +123,7 @@ class FatbinReader:
             empty = empty and cubin_is_empty(cubin)
             entries.append(entry)
             offset = entry.end
-            self._source.skip_to(offset)
+            self._source.drop_until(end)
         return Fatbin(start, end, tuple(entries), toolkit, empty)
 
     def _entry(self, start: int, limit: int, largest: int) -> tuple[Entry, bytes]:

@@ -4,7 +4,7 @@ import io
 from abc import ABC, abstractmethod
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from matrixgen.errors import BadValueError
@@ -23,7 +23,7 @@ class DamagedError(BadValueError):
 
 
 class DroppedError(Exception):
-    """Bytes were wanted after all that `skip_to` had let go."""
+    """Bytes were wanted after all that `drop_until` had let go."""
 
 
 class Source(ABC):
@@ -39,8 +39,8 @@ class Source(ABC):
     @abstractmethod
     def _read(self, offset: int, length: int) -> bytes: ...
 
-    def skip_to(self, offset: int) -> None:  # noqa: B027
-        """A hint that nothing between the furthest read so far and `offset` will be wanted."""
+    def drop_until(self, offset: int) -> None:  # noqa: B027
+        """A hint that what lies between the furthest read so far and `offset` will be read once at most, in order."""
 
     def packed_offset(self, offset: int) -> float | None:  # noqa: ARG002
         """How much of the zip file the bytes before `offset` took; None if they did not come from one."""
@@ -81,41 +81,46 @@ class StreamSource(Source):
     ) -> None:
         self.size = size
         self._pull, self._spool, self._consumed, self._drop = pull, spool, consumed, drop
-        self._spooled = 0
+        self._spooled = self._unwanted = 0
         self._last = b""
         # Piece n covers _offsets[n] to _offsets[n + 1], and lies at _places[n] in the spool.
         self._offsets, self._packed, self._places = array("q", [0]), array("q", [0]), array("q")
 
-    def _fill(self, end: int, *, keep: bool) -> None:
+    def drop_until(self, offset: int) -> None:
+        self._unwanted = offset if self._drop else 0
+
+    def _fill(self, end: int) -> Iterator[bytes]:
         offsets = self._offsets
         while offsets[-1] < end:
             self._last = piece = self._pull(end - offsets[-1])
             offsets.append(offsets[-1] + len(piece))
             self._packed.append(self._consumed() if self._consumed else 0)
-            if keep or offsets[-1] > end:
-                self._spool.seek(self._spooled)
-                self._places.append(self._spooled)
+            self._places.append(self._spooled if offsets[-1] > self._unwanted else _DROPPED)
+            if self._places[-1] != _DROPPED:
                 self._spooled += self._spool.write(piece)
-            else:
-                self._places.append(_DROPPED)
+            yield piece
 
-    def skip_to(self, offset: int) -> None:
-        self._fill(min(offset, self.size), keep=not self._drop)
+    def _advance(self, end: int) -> None:
+        for _ in self._fill(end):
+            pass
 
     def _read(self, offset: int, length: int) -> bytes:
-        self._fill(offset + length, keep=True)
+        self._advance(offset + 1)
         if (inside := offset - self._offsets[-2]) >= 0:
-            return self._last[inside : inside + length]
+            return b"".join([self._last, *self._fill(offset + length)])[inside : inside + length]
+        self._advance(offset + length)
         first, stop = bisect_right(self._offsets, offset) - 1, bisect_left(self._offsets, offset + length)
         if _DROPPED in self._places[first:stop]:
             raise DroppedError
         self._spool.seek(self._places[first] + offset - self._offsets[first])
-        return self._spool.read(length)
+        data = self._spool.read(length)
+        self._spool.seek(self._spooled)
+        return data
 
     def packed_offset(self, offset: int) -> float | None:
         if not self._consumed:
             return None
-        self._fill(offset, keep=True)
+        self._advance(offset)
         after = max(bisect_left(self._offsets, offset), 1)
         (start, end), (low, high) = self._offsets[after - 1 : after + 1], self._packed[after - 1 : after + 1]
         return low + (high - low) * (offset - start) / (end - start)

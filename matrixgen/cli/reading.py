@@ -12,6 +12,7 @@ from matrixgen.cli.output import printable
 from matrixgen.units import format_size, parse_size
 
 _QUIET_SECONDS = 0.5
+_SWITCH_SECONDS = 1e-4
 
 
 def add_limit(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +25,8 @@ def add_limit(parser: argparse.ArgumentParser) -> None:
 
 def read_files(paths: Sequence[Path], max_expanded: str | None = None) -> list[Contents]:
     limit = MAX_EXPANDED if max_expanded is None else parse_size(max_expanded)
+    # A thread that inflates takes the GIL back thousands of times, and by default waits up to 5 ms each time.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     if not sys.stderr.isatty():
         return read_all(paths, limit)
 
