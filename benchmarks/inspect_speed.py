@@ -114,7 +114,7 @@ def main() -> int:
 
     ratio = ours.wall / baseline.wall
     print(f"\ninspect takes {ratio:.2f}x the wall time of unzip and cuobjdump (at most {MOST_RATIO:.2f}x is allowed)")
-    print(f"and {ours.cpu / baseline.cpu:.2f}x their CPU time; on a busy machine, go by this")
+    print(f"and {ours.cpu / baseline.cpu:.2f}x their CPU time")
     print(f"inflating alone takes {inflating.wall / ours.wall:.0%} of the time of inspect")
     print(f"two wheels take {both.wall / ours.wall:.2f}x the time of one")
     print(f"the highest peak of memory is {max(peaks) / MIB:.0f} MiB (at most {MOST_MEMORY // MIB} MiB is allowed)")
