@@ -13,6 +13,7 @@ from matrixgen.binaries.nvidia import nvidia_links
 from matrixgen.binaries.support import fits_cpu, lowest_driver, support
 from matrixgen.cli.output import printable
 from matrixgen.cuda.catalog import builtin
+from matrixgen.cuda.drivers import driver_text
 from matrixgen.cuda.loading import Level
 from matrixgen.cuda.names import describe
 from matrixgen.cuda.versions import dotted
@@ -69,7 +70,7 @@ def _summary(contents: Contents) -> Iterator[str]:
         yield f"Built with CUDA {dotted(contents.cuda)}{compression}"
     if need := lowest_driver(contents.own, builtin()):
         release = need.on((contents.platform or "").partition("-")[0])
-        yield f"Lowest driver: {'.'.join(f'{part:02}' for part in release)} ({need.why})"
+        yield f"Lowest driver: {driver_text(release)} ({need.why})"
     if links := nvidia_links(contents.links):
         yield f"Links {', '.join(links)}"
 
