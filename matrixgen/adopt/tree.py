@@ -10,6 +10,7 @@ from typing import Any
 from pathspec import GitIgnoreSpec
 
 from matrixgen.adopt.draft import SCHEMA_FILE
+from matrixgen.files.git import git_program
 from matrixgen.policy.find import DEFAULT_NAME
 from matrixgen.render.manifest import MANIFEST
 
@@ -29,11 +30,9 @@ def users_files(root: Path, exclude: Iterable[str], policies: Iterable[Path]) ->
 
 
 def _from_git(root: Path) -> list[str]:
-    # By its full path, since Windows would first try a git.exe in the repository itself.
-    programs = (Path(folder, "git.exe" if os.name == "nt" else "git") for folder in os.get_exec_path())
-    if not (git := next((path for path in programs if path.is_absolute() and os.access(path, os.X_OK)), None)):
+    if not (git := git_program()):
         return []
-    command = [str(git), "-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    command = [git, "-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     try:
         listed = subprocess.run(command, cwd=root, capture_output=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):

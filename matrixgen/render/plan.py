@@ -44,6 +44,11 @@ class Plan:
     def changes(self) -> list[Entry]:
         return [entry for entry in (*self.entries, self.manifest) if entry.status != CURRENT]
 
+    @property
+    def blocked(self) -> list[Entry]:
+        """The files that only --force overwrites."""
+        return [entry for entry in self.entries if entry.status in (EDITED, FOREIGN)]
+
 
 def _locate(project: Project, name: str) -> Path:
     """A link at the path itself is a foreign file, to be replaced rather than written through."""

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from matrixgen.files.atomic import replace_files
+from matrixgen.files.atomic import replace_files, staging_path
 from matrixgen.render.plan import CURRENT, EDITED, FOREIGN, MISSING, OBSOLETE, OUTDATED, Plan
 
 
@@ -15,6 +15,9 @@ def apply_plan(plan: Plan) -> None:
     first = {manifest.path: plan.unfinished.text().encode()} if keeps_manifest and manifest.status != CURRENT else {}
     scripts = {entry.path for entry in written if entry.new.startswith(b"#!") and entry.name in plan.unfinished.pending}
     replace_files(first | {entry.path: entry.new for entry in written}, scripts)
+    for entry in (*plan.entries, manifest):
+        with suppress(OSError):
+            staging_path(entry.path).unlink()  # Left by a run that was killed.
     for entry in plan.entries:
         if entry.status == OBSOLETE:
             _remove(entry.path, plan.root)

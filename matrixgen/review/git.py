@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrixgen.errors import InputError, Place
+from matrixgen.files.git import git_program
 from matrixgen.files.paths import shown
 from matrixgen.units import format_size
 
@@ -85,18 +86,11 @@ def _not_found(name: str, top: Path) -> InputError:
     return InputError.at(None, f"git knows no commit called {name!r}", "check the name, or `git fetch` it first")
 
 
-def _program() -> str:
-    """Git's full path: given a bare name, Windows would first try a git.exe that came with the pull request."""
-    for folder in map(Path, os.get_exec_path()):
-        path = folder / ("git.exe" if os.name == "nt" else "git")
-        if folder.is_absolute() and os.access(path, os.X_OK):
-            return str(path)
-    advice = "install it, or compare two files: matrixgen diff OLD NEW"
-    raise InputError.at(None, "--base needs git, which is not on the PATH", advice)
-
-
 def _run(folder: Path, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-    command = [_program(), "--literal-pathspecs", "-C", str(folder), *arguments]
+    if not (git := git_program()):
+        advice = "install it, or compare two files: matrixgen diff OLD NEW"
+        raise InputError.at(None, "--base needs git, which is not on the PATH", advice)
+    command = [git, "--literal-pathspecs", "-C", str(folder), *arguments]
     return subprocess.run(command, input=stdin, capture_output=True, check=False)
 
 

@@ -58,6 +58,8 @@ def test_check_shows_drift_and_writes_nothing(render):
     assert '+export CUDAARCHS="75-real;80-real;' in render(CHANGE, "--check", status=1).out
     files = render(CHANGE, "--check", "--format", "json", status=1).json["files"]
     assert {"path": str(BUILD), "status": "outdated"} in files
+    assert f"::error file={BUILD},title=drift::" in render(CHANGE, "--check", "--format", "github", status=1).out
+    assert f"- **drift** (`{BUILD}`): is out of date" in render(CHANGE, "--check", "--format", "markdown", status=1).out
     assert tree("out") == before
 
 

@@ -1,0 +1,88 @@
+"""The manual against the product."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from matrixgen.cli import COMMANDS
+from matrixgen.policy import placeholders
+from matrixgen.policy.keys import all_keys
+from matrixgen.policy.model import Policy
+from matrixgen.policy.rules import rules
+from tests.conftest import REPO
+
+PAGES = {path: path.read_text("utf-8") for path in [REPO / "README.md", *sorted((REPO / "docs").rglob("*.md"))]}
+BASE = 'name = "saxpy"\nmatrix.cuda = ["12.8.1"]\ngpus.require = ["T4", "A100", "H100"]\n'
+# A policy, and the output shown right after it if there is any.
+_EXAMPLE = re.compile(
+    r"^ *```toml\n(.*?)^ *```\n(?:[^`]{0,200}```text\n\$ matrixgen check\n(.*?)```)?", re.MULTILINE | re.DOTALL
+)
+EXAMPLES = [
+    pytest.param(match[1], match[2], id=f"{path.name}:{text.count(chr(10), 0, match.start()) + 1}")
+    for path, text in PAGES.items()
+    for match in _EXAMPLE.finditer(text)
+]
+
+
+def page(name):
+    return PAGES[REPO / "docs/reference" / f"{name}.md"]
+
+
+@pytest.mark.parametrize(("text", "output"), EXAMPLES)
+def test_every_policy_example_works(cli, policy, text, output):
+    """One that starts with `# ...` goes on from the smallest policy."""
+    policy(BASE + text if text.lstrip().startswith("# ...") else text)
+    result = cli("check")
+    if output:
+        assert result.out == output
+    else:
+        assert result.status == 0, result.text
+
+
+def test_every_rule_is_documented_as_it_is():
+    rows = dict(re.findall(r"^\| `([a-z-]+)` \| (.*?) \|", page("rules"), re.MULTILINE))
+    assert rows == {rule.name: rule.severity for rule in rules().values()}
+
+
+def test_every_rule_is_raised_somewhere():
+    source = "".join(path.read_text("utf-8") for path in (REPO / "matrixgen").rglob("*.py"))
+    assert [name for name in rules() if f'"{name}"' not in source] == []
+
+
+def test_every_key_and_placeholder_is_documented():
+    text = page("policy")
+
+    def documented(key):
+        table, _, last = key.rpartition(".")
+        return f"`{key}`" in text or (f"`{table}`" in text and f"`{last}`" in text)
+
+    assert [key for key in all_keys(Policy) if not documented(key)] == []
+    assert [name for name in placeholders.NAMES if f"`{{{name}}}`" not in text] == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_and_flag_is_documented(cli, command):
+    target = re.search(rf"\[`{command}`\]\((\w+)\.md\)", page("commands"))[1]
+    flags = set(re.findall(r"--[a-z-]+", cli(command, "--help").out.partition("\n\n")[0]))
+    assert [flag for flag in flags if flag not in page(target)] == []
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for path, text in PAGES.items():
+        for link in re.findall(
+            r"\]\((?!https?:)([^)\s]+)\)", re.sub(r"```.*?```|`[^`\]]*`(?!\])", "", text, flags=re.DOTALL)
+        ):
+            name, _, anchor = link.partition("#")
+            target = (path.parent / name).resolve() if name else path
+            headings = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
+            anchors = {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+            if not Path(target).exists() or (anchor and anchor not in anchors):
+                broken.append((path.name, link))
+    assert broken == []
+
+
+def test_no_page_installs_matrixgen_by_name():
+    by_name = re.compile(r"(pipx?|tool) install (-\S+ )*['\"]?matrixgen(?![-\w./])|(uvx|pipx run) matrixgen")
+    assert [path.name for path, text in PAGES.items() if by_name.search(text)] == []
