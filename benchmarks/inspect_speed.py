@@ -4,23 +4,16 @@ Run from the repository root, after `make tools`: .venv/bin/python -m benchmarks
 """
 
 import argparse
-import compileall
 import json
-import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
 
-import matrixgen
+from benchmarks.timing import MIB, compile_package, report, run
 from tests.binaries.samples import elf, fatbin, noise
 from tests.released import WHEELS, released_wheel
 
-MIB = 2**20
 MOST_RATIO, MOST_MEMORY = 0.30, 150 * MIB
 INSPECT = [sys.executable, "-m", "matrixgen", "inspect"]
 # The floor for any reader: the largest member through the same library, with nothing done with the bytes.
@@ -37,30 +30,6 @@ with open(sys.argv[1], "rb") as file:
 UNZIP_AND_LIST = """
 unzip -q "$1" -d "$2/wheel" && "$3" -lelf -lptx "$2"/wheel/onnxruntime/capi/libonnxruntime_providers_cuda.so
 """
-
-
-class Run(NamedTuple):
-    wall: float
-    cpu: float
-    memory: int
-    output: bytes
-
-
-def run(*command: object) -> Run:
-    start = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return Run(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output)
-
-
-def report(name: str, runs: list[Run]) -> Run:
-    wall, cpu = (statistics.median(getattr(one, field) for one in runs) for field in ("wall", "cpu"))
-    memory = max(one.memory for one in runs)
-    print(f"{name:<44} {wall:6.2f} s wall {cpu:6.2f} s CPU {memory / MIB:6.0f} MiB", flush=True)
-    return Run(wall, cpu, memory, runs[0].output)
 
 
 def write_large_library(folder: Path) -> tuple[Path, Path, int]:
@@ -88,7 +57,7 @@ def main() -> int:
     args = parser.parse_args()
     wheel, second = released_wheel("onnxruntime-gpu", "1.23.0"), released_wheel("onnxruntime-gpu", "1.23.2")
 
-    compileall.compile_dir(Path(matrixgen.__file__).parent, quiet=1)  # As pip does when it installs.
+    compile_package()
     rounds = []
     for _ in range(args.runs):
         with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,3 @@
-import sys
+from matrixgen.cli.process import program
 
-from matrixgen.cli import main
-
-sys.exit(main())
+program()

@@ -60,7 +60,9 @@ def check_glibc(target: Target, tags: Sequence[str], libraries: Sequence[Library
     advice = f"build it in the {promised.name} image, or choose a newer wheel.manylinux"
     if allowed > promised.glibc:
         message = f"It is tagged {tag}, so pip will refuse it on some of the systems that {promised.name} promises."
-        yield finding("glibc-too-new", target, place, message, advice)
+        # A build by hand, outside the image, breaks no promise unless the policy names a manylinux itself.
+        named = bool(target.origin("wheel", "manylinux"))
+        yield finding("glibc-too-new", target, place, message, advice, error=named)
     if too_new := [
         f"{one.path} needs {dotted(one.glibc)}" for one in libraries if one.glibc and one.glibc[:2] > allowed
     ]:

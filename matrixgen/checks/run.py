@@ -1,6 +1,7 @@
 """Run every rule that needs only the policy."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from matrixgen.checks import archs, coverage, pins, services, toolchain, unused
 from matrixgen.checks.findings import Finding, merged
@@ -35,8 +36,14 @@ def check_target(target: Target) -> Iterator[Finding]:
         yield from rule(target)
 
 
+@lru_cache(maxsize=8)
+def _own_findings(project: Project) -> tuple[Finding, ...]:
+    """Kept, since a render asks once to decide and once more for the support table."""
+    of_targets = (finding for target in project.targets for finding in check_target(target))
+    return (*of_targets, *(finding for rule in _PROJECT_RULES for finding in rule(project)))
+
+
 def check_project(project: Project, more: Iterable[Finding] = ()) -> list[Finding]:
     """The findings to report. `more` are those of the layers above, such as estimates, which waivers cover too."""
-    findings = [finding for target in project.targets for finding in check_target(target)]
-    findings += [*(finding for rule in _PROJECT_RULES for finding in rule(project)), *more]
+    findings = [*_own_findings(project), *more]
     return merged(apply_waivers(project, [*findings, *unused_waivers(project, findings)]))

@@ -25,7 +25,7 @@ COMMANDS = {
 }
 
 
-def _parser(chosen: str | None) -> argparse.ArgumentParser:
+def _parser(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="matrixgen",
         description="Render the build scripts, flags and CI of a GPU package from one checked policy.",
@@ -33,7 +33,8 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"matrixgen {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name in [chosen] if chosen in COMMANDS else COMMANDS:
+        summary = COMMANDS[name]
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if name == chosen:
             module = importlib.import_module(f"matrixgen.cli.{name}")
@@ -43,7 +44,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
 
 
 def _run(argv: Sequence[str]) -> int:
-    args = _parser(argv[0] if argv else None).parse_args(argv)
+    args = _parser(argv[0] if argv else "").parse_args(argv)
 
     from matrixgen.cli.output import print_problems
     from matrixgen.errors import BadValueError, InputError, Place, Problem

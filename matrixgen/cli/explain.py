@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     if name and name not in rules():
         raise BadValueError(f"unknown rule {args.rule!r}", suggest(name, rules(), "`matrixgen explain` lists them"))
     if args.format == "json":
-        print_json({"rules": [vars(rule) for rule in rules().values() if name in (None, rule.name)]})
+        print_json({"rules": [rule._asdict() for rule in rules().values() if name in (None, rule.name)]})
     elif name:
         print(_text(rules()[name]))
     else:

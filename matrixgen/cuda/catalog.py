@@ -63,13 +63,20 @@ class Catalog:
     takes_desktop_cubins: Mapping[Capability, Version]
 
     @cached_property
+    def _products(self) -> dict[Capability, list[Gpu]]:
+        products: dict[Capability, list[Gpu]] = {}
+        for gpu in self.gpus:
+            products.setdefault(gpu.capability, []).append(gpu)
+        return products
+
+    @cached_property
     def capabilities(self) -> tuple[Capability, ...]:
         """Every capability that a product has, ascending."""
-        return tuple(sorted({gpu.capability for gpu in self.gpus}))
+        return tuple(sorted(self._products))
 
     def products(self, capability: Capability) -> tuple[Gpu, ...]:
         """The best known products come first."""
-        return tuple(gpu for gpu in self.gpus if gpu.capability == capability)
+        return tuple(self._products.get(capability, ()))
 
     def device(self, capability: Capability) -> Capability:
         """Today's name for a capability: CUDA 12 calls Thor 10.1, and CUDA 13 calls it 11.0."""

@@ -1,7 +1,7 @@
 """cuDNN releases: which CUDA and which GPUs each supports, and its known defects."""
 
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from matrixgen.cuda.catalog import read_data
 from matrixgen.cuda.codes import Capability
@@ -10,8 +10,7 @@ from matrixgen.cuda.versions import Version, VersionRange, dotted, parse_version
 from matrixgen.errors import BadValueError
 
 
-@dataclass(frozen=True)
-class Defect:
+class Defect(NamedTuple):
     """A fault in some versions of a pin. With `capabilities`, it only matters on those."""
 
     id: str
@@ -40,6 +39,7 @@ def builds_for(cuda_major: int) -> VersionRange | None:
     return VersionRange.parse(versions) if versions else None
 
 
+@cache
 def lowest_capability(version: Version) -> Capability | None:
     for row in read_data("cudnn")["floor"]:
         if version in VersionRange.parse(row["versions"]):

@@ -1,13 +1,12 @@
 """The oldest driver that runs a package."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from matrixgen.cuda.catalog import Toolkit, read_data
 from matrixgen.cuda.versions import Version, at_precision, dotted, parse_version
 
 
-@dataclass(frozen=True)
-class DriverNeed:
+class DriverNeed(NamedTuple):
     """A driver branch, with its first sufficient release on each system where that is known."""
 
     branch: int

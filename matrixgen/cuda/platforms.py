@@ -1,14 +1,13 @@
 """The platforms that a package can be built for, and the names that other tools give them."""
 
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from matrixgen.cuda.catalog import read_data
 from matrixgen.cuda.versions import Version, parse_version
 
 
-@dataclass(frozen=True)
-class Platform:
+class Platform(NamedTuple):
     name: str
     rid: str
     redist: str
@@ -24,8 +23,7 @@ class Platform:
         return self.name.partition("-")[2]
 
 
-@dataclass(frozen=True)
-class Manylinux:
+class Manylinux(NamedTuple):
     name: str
     glibc: Version
     gcc: int

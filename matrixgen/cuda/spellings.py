@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 from matrixgen.cuda.codes import Capability, Code
 from matrixgen.errors import BadValueError
@@ -41,6 +42,7 @@ def parse_entry(entry: str) -> tuple[Code, ...]:
     )
 
 
+@lru_cache(maxsize=64)
 def parse_list(text: str) -> tuple[Code, ...]:
     """Codes in the order written, each once."""
     return tuple(dict.fromkeys(code for entry in split_list(text) for code in parse_entry(entry)))

@@ -31,11 +31,10 @@ def project_path(text: str) -> str:
 
 def inside(root: Path, relative: str) -> Path:
     """The real location of a project path, which no symbolic link may lead out of the project."""
-    try:
-        real_root, real = root.resolve(), (root / project_path(relative)).resolve()
-    except (OSError, RuntimeError) as error:
-        raise BadValueError(f"cannot follow {relative}: {error}", "remove the symbolic link") from None
-    if not real.is_relative_to(real_root):
-        raise BadValueError(f"{relative} leads out of the project through a symbolic link", "remove the link")
-    project_path(real.relative_to(real_root).as_posix())
-    return real
+    real_root, path = os.path.realpath(root), project_path(relative)
+    real = os.path.realpath(f"{real_root}/{path}")
+    if real != os.path.normpath(f"{real_root}/{path}"):
+        if not Path(real).is_relative_to(real_root):
+            raise BadValueError(f"{relative} leads out of the project through a symbolic link", "remove the link")
+        project_path(Path(real).relative_to(real_root).as_posix())
+    return Path(real)

@@ -1,8 +1,7 @@
 """Apply overrides: tables merge, values and lists replace. Every value remembers the line that set it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from matrixgen.cuda.codes import Code
 from matrixgen.policy.lines import KeyPath
@@ -15,8 +14,7 @@ ARCHS = ("gpus", "archs")
 _REPEATS = {"flags", "steps", "before", "after"}
 
 
-@dataclass(frozen=True)
-class Layers:
+class Layers(NamedTuple):
     settings: Settings
     # For each key, and for each item of a list: its path in the document.
     origins: Mapping[tuple[Any, ...], KeyPath]

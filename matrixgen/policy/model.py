@@ -4,7 +4,7 @@ import datetime
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from matrixgen.cuda.codes import Capability
 from matrixgen.cuda.versions import Version, VersionRange, dotted, parse_version
@@ -19,6 +19,7 @@ from matrixgen.policy.settings import Ci, Settings, table
 from matrixgen.policy.table import (
     Flag,
     Many,
+    Reader,
     Table,
     Word,
     choose,
@@ -74,7 +75,7 @@ def _reason(value: object) -> str:
     raise BadValueError("the reason is empty", "say why, for whoever reviews this later")
 
 
-Reason = Annotated[str, PlainValidator(_reason, json_schema_input_type=str)]
+Reason = Annotated[str, Reader(_reason, str)]
 
 
 class Override(Settings):
@@ -114,7 +115,7 @@ def _step(value: object) -> Any:
     return _service_data(value)
 
 
-UserSteps = Many[Annotated[dict[str, Any], PlainValidator(_step, json_schema_input_type=dict[str, Any])]]
+UserSteps = Many[Annotated[dict[str, Any], Reader(_step, dict[str, Any])]]
 
 
 class Hooks(Table):
@@ -128,7 +129,7 @@ class Hooks(Table):
 
 class Service(Table):
     path: ProjectPath | None = Field(None, description="Where the pipeline is written.")
-    triggers: Annotated[Any, PlainValidator(_service_data, json_schema_input_type=Any)] = Field(
+    triggers: Annotated[Any, Reader(_service_data, Any)] = Field(
         None, description="GitHub's `on`, or Azure's trigger, pr, schedules and resources."
     )
     steps: Hooks = table(Hooks, "Your own steps, in the service's syntax.")

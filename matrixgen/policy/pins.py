@@ -1,7 +1,7 @@
 """`[pins]`: the exact versions that a package is built against."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any
+import re
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, ValidationError, ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
 
@@ -12,11 +12,15 @@ from matrixgen.cuda.versions import Version, dotted, parse_version
 from matrixgen.errors import BadValueError, suggest
 from matrixgen.policy.table import BadValuesError, Context, Flag, Table, each, fold_keys, matching, parsed, word
 
+# Nearly every pin is plain numbers, which need not wait for `packaging` to load.
+_NUMBERS = r"[0-9]{1,9}(\.[0-9]{1,9}){1,4}"
 KNOWN = tuple(pypi_names(0))
 package_name = matching(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", "a package name", "use letters, digits, . _ and -")
 
 
 def _version(text: str) -> str:
+    if re.fullmatch(_NUMBERS, text):
+        return text
     import packaging.version
 
     try:
@@ -29,6 +33,8 @@ def _version(text: str) -> str:
 
 
 def _specifier(text: str) -> str:
+    if re.fullmatch(rf"(==|~=|>=){_NUMBERS}", text):
+        return text
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
     try:
@@ -91,8 +97,7 @@ def _pins(value: object, handler: ValidatorFunctionWrapHandler, info: Validation
 Pins = Annotated[dict[str, PinEntry], WrapValidator(_pins)]
 
 
-@dataclass(frozen=True)
-class Pin:
+class Pin(NamedTuple):
     """A pin of one target."""
 
     name: str
@@ -103,6 +108,8 @@ class Pin:
 
     @property
     def release(self) -> Version:
+        if re.fullmatch(_NUMBERS, self.version):
+            return parse_version(self.version)
         import packaging.version
 
         return packaging.version.Version(self.version).release

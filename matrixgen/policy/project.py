@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from matrixgen.cuda import cudnn, drivers, torch
 from matrixgen.cuda.catalog import Catalog, Gpu, Toolkit
@@ -22,8 +23,7 @@ from matrixgen.policy.pins import Pin
 from matrixgen.policy.settings import Registry, Settings
 
 
-@dataclass(frozen=True)
-class Promise:
+class Promise(NamedTuple):
     """A GPU in `gpus.tune`, `gpus.require` or, which binds nothing, `gpus.prefer`."""
 
     gpu: Gpu

@@ -1,13 +1,12 @@
 """The names and explanations of the rules. Waivers refer to them, and `checks/` applies them."""
 
 import tomllib
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     name: str
     severity: str
     commands: tuple[str, ...]

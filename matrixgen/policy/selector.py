@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import PlainValidator, ValidationInfo
+from pydantic import ValidationInfo
 
 from matrixgen.cuda.platforms import platforms
 from matrixgen.cuda.versions import VersionRange, parse_version
 from matrixgen.errors import BadValueError, suggest
-from matrixgen.policy.table import Context, choose, each, fold_keys, kind_of, listed, word
+from matrixgen.policy.table import Context, Reader, choose, each, fold_keys, kind_of, listed, word
 
 PACKAGES = ("wheel", "nuget")
 CHOICES = {
@@ -68,4 +68,4 @@ def _selector(value: object, info: ValidationInfo[Context]) -> Selector:
     return Selector(tuple((axis, tuple(pattern for name, pattern in pairs if name == axis)) for axis in table))
 
 
-When = Annotated[Selector, PlainValidator(_selector, json_schema_input_type=dict[str, str | float | list[str | float]])]
+When = Annotated[Selector, Reader(_selector, dict[str, str | float | list[str | float]])]

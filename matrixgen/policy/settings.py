@@ -1,9 +1,9 @@
 """The tables that an override can change, so that each target has its own."""
 
 import re
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from matrixgen.cuda.platforms import manylinuxes
 from matrixgen.cuda.redist import component_name
@@ -17,6 +17,7 @@ from matrixgen.policy.table import (
     ExactText,
     Flag,
     Many,
+    Reader,
     Table,
     Word,
     choose,
@@ -43,6 +44,7 @@ from matrixgen.policy.values import (
     Steps,
     TemplateWord,
     VariableName,
+    service_name,
 )
 
 AnyTable = TypeVar("AnyTable", bound=Table)
@@ -50,7 +52,8 @@ AnyTable = TypeVar("AnyTable", bound=Table)
 
 def table(model: type[AnyTable], description: str) -> AnyTable:
     """A field for a table that may be left out."""
-    return Field(default_factory=model.model_construct, description=description)
+    empty = model.model_construct()
+    return Field(default_factory=lambda: empty, description=description)
 
 
 def _some_codes(codes: Codes) -> Codes:
@@ -134,8 +137,8 @@ class Nvcc(Table):
         None, description="nvcc's --compress-mode: default, size, speed, balance or none."
     )
     threads: Annotated[int, whole_number(0, 256)] | None = Field(None, description="nvcc's --threads; 0 is every core.")
-    flags: Annotated[tuple[str, ...], PlainValidator(_nvcc_flags, json_schema_input_type=str | list[str | float])] = (
-        Field((), description="Further nvcc arguments, one for each item.")
+    flags: Annotated[tuple[str, ...], Reader(_nvcc_flags, str | list[str | float])] = Field(
+        (), description="Further nvcc arguments, one for each item."
     )
 
 
@@ -189,8 +192,8 @@ class Wheel(Table):
     repair: Flag = Field(True, description="Run auditwheel or delvewheel.")
     manylinux: Annotated[str, parsed(_manylinux)] = Field("manylinux_2_28", description="The image and platform tag.")
     name: TemplateWord | None = Field(None, description='Renames the built wheel, as "saxpy-cu{cuda_major}".')
-    local_version: Annotated[str | None, PlainValidator(_local_version, json_schema_input_type=str | float | bool)] = (
-        Field(None, description="Added after + in the version; true gives +cu128.")
+    local_version: Annotated[str | None, Reader(_local_version, str | float | bool)] = Field(
+        None, description="Added after + in the version; true gives +cu128."
     )
 
 
@@ -212,10 +215,9 @@ def _nuget_version(value: object) -> tuple[str, str]:
 
 class Nuget(Table):
     id: TemplateWord | None = Field(None, description="The parent package's id; each platform's is <id>.<rid>.")
-    version: (
-        Annotated[tuple[str, str], PlainValidator(_nuget_version, json_schema_input_type=str | float | dict[str, str])]
-        | None
-    ) = Field(None, description='A version, { file = "VERSION" } or { tag = "v" }, which is the default.')
+    version: Annotated[tuple[str, str], Reader(_nuget_version, str | float | dict[str, str])] | None = Field(
+        None, description='A version, { file = "VERSION" } or { tag = "v" }, which is the default.'
+    )
     files: Many[TemplateWord] = Field((), description="Globs of the native files to pack.")
     authors: Many[ExactText] = Field((), description="The package's authors.")
     license: Word | None = Field(None, description="An SPDX expression.")
@@ -236,14 +238,14 @@ class Build(Table):
     env: dict[VariableName, Setting] = Field({}, description="Environment variables.")
 
 
-def _no_container(value: object) -> Any:
-    return "none" if value is False or value == "" else value
+def _container(value: object) -> str:
+    return "none" if value is False or value == "" else service_name(word(value))
 
 
 class Ci(Table):
     runner: Many[ServiceName] = Field((), description="GitHub runner labels.")
     pool: ServiceName | None = Field(None, description="An Azure agent pool, or a hosted image such as windows-2022.")
-    container: Annotated[ServiceName, BeforeValidator(_no_container, json_schema_input_type=str | bool)] | None = Field(
+    container: Annotated[str, Reader(_container, str | bool)] | None = Field(
         None, description="The image to build in, or false for none. Linux defaults to manylinux."
     )
     timeout_minutes: Annotated[int, whole_number(1, 100_000)] = Field(360, description="The limit for one build job.")

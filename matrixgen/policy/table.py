@@ -3,18 +3,17 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    PlainValidator,
     ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
+from pydantic_core import CoreSchema, core_schema
 
 from matrixgen.cuda.catalog import Catalog
 from matrixgen.errors import BadValueError, suggest
@@ -24,14 +23,34 @@ from matrixgen.policy.lines import KeyPath
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     """What one part of a policy declares and other parts refer to. Read first, so one pass finds every mistake."""
 
     catalog: Catalog
     axes: Mapping[str, tuple[str, ...]]
     pins: frozenset[str]
     long_pins: frozenset[str]
+
+
+class Reader:
+    """Reads a value with a function of ours, which may take the ValidationInfo as its second argument.
+
+    pydantic's PlainValidator does the same, but builds the schemas of `written` and of the result on every start.
+    """
+
+    def __init__(self, read: Callable[..., Any], written: Any) -> None:
+        self.read = read
+        self.written = written
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> CoreSchema:
+        if self.read.__code__.co_argcount == 2:
+            return core_schema.with_info_plain_validator_function(self.read)
+        return core_schema.no_info_plain_validator_function(self.read)
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: Any) -> dict[str, Any]:
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(self.written).json_schema()
 
 
 class BadValuesError(ValueError):
@@ -109,15 +128,15 @@ def word(value: object) -> str:
     return text
 
 
-def parsed(parse: Callable[[str], Any]) -> PlainValidator:
-    return PlainValidator(lambda value: parse(word(value)), json_schema_input_type=str | float)
+def parsed(parse: Callable[[str], Any]) -> Reader:
+    return Reader(lambda value: parse(word(value)), str | float)
 
 
-def parsed_in_context(parse: Callable[[str, Context], Any]) -> PlainValidator:
+def parsed_in_context(parse: Callable[[str, Context], Any]) -> Reader:
     def validate(value: object, info: ValidationInfo[Context]) -> Any:
         return parse(word(value), info.context)
 
-    return PlainValidator(validate, json_schema_input_type=str | float)
+    return Reader(validate, str | float)
 
 
 def choose(text: str, what: str, choices: Iterable[str]) -> str:
@@ -128,13 +147,11 @@ def choose(text: str, what: str, choices: Iterable[str]) -> str:
     return name
 
 
-def one_of(what: str, choices: Collection[str]) -> PlainValidator:
+def one_of(what: str, choices: Collection[str]) -> Reader:
     any_case = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", "|".join(choices))
     # The choices themselves are for an editor to offer.
     schema = {"anyOf": [{"enum": list(choices)}, {"type": "string", "pattern": rf"^\s*({any_case})\s*$|[^ -~]"}]}
-    return PlainValidator(
-        lambda value: choose(word(value), what, choices), json_schema_input_type=Annotated[str, WithJsonSchema(schema)]
-    )
+    return Reader(lambda value: choose(word(value), what, choices), Annotated[str, WithJsonSchema(schema)])
 
 
 def matching(pattern: str, what: str, advice: str) -> Callable[[str], str]:
@@ -146,7 +163,7 @@ def matching(pattern: str, what: str, advice: str) -> Callable[[str], str]:
     return parse
 
 
-def whole_number(least: int, most: int) -> PlainValidator:
+def whole_number(least: int, most: int) -> Reader:
     def parse(value: object) -> int:
         text = str(value).strip()
         if not re.fullmatch("[0-9]{1,9}", text) or not least <= int(text) <= most:
@@ -155,7 +172,7 @@ def whole_number(least: int, most: int) -> PlainValidator:
             )
         return int(text)
 
-    return PlainValidator(parse, json_schema_input_type=int | str)
+    return Reader(parse, int | str)
 
 
 def _flag(value: object) -> bool:
@@ -171,7 +188,7 @@ def listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-Flag = Annotated[bool, PlainValidator(_flag, json_schema_input_type=bool)]
+Flag = Annotated[bool, Reader(_flag, bool)]
 Word = Annotated[str, parsed(str)]
-ExactText = Annotated[str, PlainValidator(exact_text, json_schema_input_type=str | float)]
+ExactText = Annotated[str, Reader(exact_text, str | float)]
 Many = Annotated[tuple[T, ...], BeforeValidator(listed)]

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import PlainValidator, ValidationInfo
+from pydantic import ValidationInfo
 
 from matrixgen.cuda.catalog import Gpu
 from matrixgen.cuda.codes import Code
@@ -13,7 +13,7 @@ from matrixgen.cuda.versions import Version, parse_version
 from matrixgen.errors import BadValueError
 from matrixgen.files.paths import project_path
 from matrixgen.policy import placeholders
-from matrixgen.policy.table import Context, each, exact_text, listed, matching, parsed, parsed_in_context, word
+from matrixgen.policy.table import Context, Reader, each, exact_text, listed, matching, parsed, parsed_in_context, word
 from matrixgen.units import parse_size
 
 
@@ -64,7 +64,7 @@ def _steps(value: object, info: ValidationInfo[Context]) -> tuple[tuple[str, ...
     return tuple(tuple(map(exact_text, step)) for step in steps)
 
 
-def _service_name(text: str) -> str:
+def service_name(text: str) -> str:
     if re.search(r"\$[({\[]", text):
         raise BadValueError(
             f"the CI service would evaluate {text!r} rather than take it as text", "write the name itself"
@@ -74,7 +74,7 @@ def _service_name(text: str) -> str:
 
 def _url(text: str) -> str:
     matching(r"(?i:https?|file)://[^\s\"'<>`\\]+", "a URL", "write the whole address, from https://")(text)
-    return _service_name(text)
+    return service_name(text)
 
 
 def _public_url(text: str) -> str:
@@ -90,22 +90,22 @@ def _variable_name(value: object) -> str:
     return name
 
 
-Codes = Annotated[tuple[Code, ...], PlainValidator(_codes, json_schema_input_type=str | float | list[str | float])]
+Codes = Annotated[tuple[Code, ...], Reader(_codes, str | float | list[str | float])]
 KnownGpu = Annotated[Gpu, parsed_in_context(lambda text, context: find_gpu(text, context.catalog))]
 CudaRelease = Annotated[Version, parsed_in_context(lambda text, context: context.catalog.release(parse_version(text)))]
 Dotted = Annotated[Version, parsed(parse_version)]
 Size = Annotated[int, parsed(_size)]
 Margin = Annotated[int, parsed(parse_size)]
-ProjectPath = Annotated[str, parsed(lambda text: project_path(_service_name(text)))]
-ServiceName = Annotated[str, parsed(_service_name)]
+ProjectPath = Annotated[str, parsed(lambda text: project_path(service_name(text)))]
+ServiceName = Annotated[str, parsed(service_name)]
 Url = Annotated[str, parsed(_url)]
 PublicUrl = Annotated[str, parsed(_public_url)]
-Template = Annotated[str, PlainValidator(_template, json_schema_input_type=str | float)]
+Template = Annotated[str, Reader(_template, str | float)]
 TemplateWord = Annotated[str, parsed_in_context(placeholders.checked)]
-Setting = Annotated[str | bool, PlainValidator(_setting, json_schema_input_type=str | float | bool)]
+Setting = Annotated[str | bool, Reader(_setting, str | float | bool)]
 Steps = Annotated[
     tuple[tuple[str, ...], ...],
-    PlainValidator(_steps, json_schema_input_type=str | list[str | float | list[str | float]]),
+    Reader(_steps, str | list[str | float | list[str | float]]),
 ]
 VariableName = Annotated[str, parsed(_variable_name)]
 CmakeName = Annotated[

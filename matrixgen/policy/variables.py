@@ -1,8 +1,8 @@
 """What a target hands to its build: CMake defines, environment variables, nvcc flags and commands."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from matrixgen.cuda.spellings import cmake_list, number_list, torch_list
 from matrixgen.errors import BadValueError, InputError
@@ -16,8 +16,7 @@ _LISTS = ("CMAKE_CUDA_ARCHITECTURES", "CUDAARCHS", "TORCH_CUDA_ARCH_LIST")
 _ADDITIVE = ("CMAKE_ARGS", "NVCC_APPEND_FLAGS", "CUDAFLAGS")
 
 
-@dataclass(frozen=True)
-class Variables:
+class Variables(NamedTuple):
     target: Target
     cmake_defines: Mapping[str, Text]
     nvcc_flags: tuple[str, ...]

@@ -2,8 +2,9 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from matrixgen.errors import BadValueError, InputError, Place
 from matrixgen.files.paths import inside, project_path, shown
@@ -23,8 +24,7 @@ OBSOLETE, KEPT = "obsolete", "kept"
 CURRENT = "current"
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     name: str
     path: Path
     status: str
@@ -32,8 +32,7 @@ class Entry:
     new: bytes = b""
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     root: Path
     entries: tuple[Entry, ...]
     manifest: Entry

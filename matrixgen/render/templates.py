@@ -66,7 +66,7 @@ def _environment(shadows: Mapping[str, str]) -> jinja2.Environment:
     own = jinja2.FunctionLoader(lambda name: (shadows[name], name, None) if name in shadows else None)
     loaders = [jinja2.PrefixLoader({BUILTIN_PREFIX[:-1]: builtin}), own, builtin]
     environment = _Sandbox(
-        loader=jinja2.ChoiceLoader(loaders),
+        loader=jinja2.ChoiceLoader(loaders) if shadows else builtin,
         undefined=jinja2.StrictUndefined,
         autoescape=lambda name: ".html" in (name or ""),
         trim_blocks=True,

@@ -155,14 +155,15 @@ def test_an_invalid_requirement_is_bad_input(cli, policy, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tag", "words"),
+    ("tag", "more", "severity", "words"),
     [
-        ("manylinux_2_34_x86_64", "tagged manylinux_2_34_x86_64"),
-        ("manylinux2014_x86_64.manylinux_2_28_x86_64", "allows glibc 2.17, but core.so needs 2.28"),
+        ("manylinux_2_34_x86_64", 'wheel.manylinux = "2_28"', "error", "tagged manylinux_2_34_x86_64"),
+        ("manylinux_2_34_x86_64", "", "warning", "tagged manylinux_2_34_x86_64"),
+        ("manylinux2014_x86_64.manylinux_2_28_x86_64", "", "error", "allows glibc 2.17, but core.so needs 2.28"),
     ],
 )
-def test_the_manylinux_tag(verify, tag, words):
-    assert words in verify(name=f"saxpy-1.0-cp311-cp311-{tag}.whl")["error glibc-too-new"]
+def test_the_manylinux_tag(verify, tag, more, severity, words):
+    assert words in verify(more=more, name=f"saxpy-1.0-cp311-cp311-{tag}.whl")[f"{severity} glibc-too-new"]
 
 
 def test_the_budget_is_exact_and_tells_mb_from_mib(cli, verify, tmp_path):

@@ -31,16 +31,17 @@ hooks = table(before_setup=st.just({"name": "x", "run": "a\nb"}), after_publish=
 tables = {
     "budget": table(wheel=st.just("1 GB"), nuget=st.just("5 MiB")),
     "pins": table(cudnn=st.sampled_from(["8.9.4.25", "9.99", {"version": "9.10.2.21", "bundle": True}])),
-    "kernels": table(k=st.fixed_dictionaries({"cmake": st.just("K"), "env": st.just("E"), "enabled": st.booleans()})),
+    "kernels": table(k=st.fixed_dictionaries({"cmake": st.just("K"), "env": st.just("E"), "enabled": flags})),
     "nvcc": table(threads=st.integers(0, 8), compress=st.just("size"), flags=some("-O3", "-Xfatbin -compress-all")),
     "toolchain": table(source=st.sampled_from(["redist", "conda", "system"]), gcc=st.just(11), msvc=st.just("14.38")),
     "wheel": table(python=some("3.9", "3.13t"), abi3=flags, repair=flags, local_version=flags),
     "nuget": table(description=texts, files=some("a/**/*.so", "{root}/b?"), version=st.just({"file": "V 1"})),
     "build": table(
         steps=steps, before=steps, after=steps, env=table(A=texts), cmake=table(B=texts | st.booleans()),
-        artifacts=some("x/*", "{dist}/**/y"), cwd=st.just("sub dir"), jobs=st.just(2), requires=some("torch", "numpy<3"),
+        artifacts=some("x/*", "{dist}/**/y"), cwd=st.just("sub dir"), jobs=st.just(2),
+        requires=some("torch", "numpy<3"),
     ),
-    "publish": table(pypi=table(enabled=st.booleans()), nuget=table(enabled=st.booleans(), environment=st.just("e"))),
+    "publish": table(pypi=table(enabled=flags), nuget=table(enabled=flags, environment=st.just("e"))),
 }  # fmt: skip
 policies = st.fixed_dictionaries(
     {

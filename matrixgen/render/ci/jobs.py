@@ -2,8 +2,8 @@
 
 import posixpath
 from collections import Counter
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from matrixgen.errors import InputError, Place
 from matrixgen.policy import machines, packages
@@ -19,8 +19,7 @@ DOWNLOADS = ".toolchain/downloads"
 UNUSED_FOLDERS = ("/usr/local/lib/android", "/usr/local/.ghcup")
 
 
-@dataclass(frozen=True)
-class Publication:
+class Publication(NamedTuple):
     """One registry that packages go to."""
 
     id: str
@@ -30,8 +29,7 @@ class Publication:
     trusted: bool
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     """Rows that share a machine and their steps. `model` is one of their targets, and speaks for all."""
 
     id: str
@@ -52,8 +50,7 @@ class Job:
         return self.publication.id if self.publication else "build"
 
 
-@dataclass(frozen=True)
-class Pipeline:
+class Pipeline(NamedTuple):
     project: Project
     jobs: tuple[Job, ...]
     publications: tuple[Publication, ...]

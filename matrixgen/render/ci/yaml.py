@@ -2,10 +2,12 @@
 
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import cache, lru_cache
 from typing import Any
 
 from ruamel.yaml import YAML, events
+from ruamel.yaml.emitter import Emitter
 from ruamel.yaml.tag import Tag
 
 # Text that YAML 1.1 or 1.2 could take for a boolean, a null, a number, a date or a key.
@@ -22,31 +24,40 @@ class Bare(str):
     """Text that is written without quotes, as GitHub's `on`."""
 
 
-def _events(data: Any) -> Iterator[events.Event]:
+@lru_cache(maxsize=1024, typed=True)
+def _scalar(value: object) -> events.ScalarEvent:
+    if not isinstance(value, str):
+        return events.ScalarEvent(None, _NO_TAG, (True, True, True), str(value).lower())
+    quoted = _NEEDS_ESCAPES.search(value) or (_AMBIGUOUS.fullmatch(value) and not isinstance(value, Bare))
+    style = '"' if quoted else "|" if "\n" in value else None
+    return events.ScalarEvent(None, _NO_TAG, (True, True, True), value, style=style)
+
+
+def _events(data: Any) -> list[events.Event]:
     """Straight to the emitter: resolving a tag for each value would take twice as long as writing it."""
     if isinstance(data, dict):
-        yield events.MappingStartEvent(None, None, True, flow_style=isinstance(data, Row))
-        for pair in data.items():
-            for item in pair:
-                yield from _events(item)
-        yield events.MappingEndEvent()
-    elif isinstance(data, list):
-        yield events.SequenceStartEvent(None, None, True, flow_style=False)
-        for item in data:
-            yield from _events(item)
-        yield events.SequenceEndEvent()
-    elif isinstance(data, str):
-        quoted = _NEEDS_ESCAPES.search(data) or (_AMBIGUOUS.fullmatch(data) and not isinstance(data, Bare))
-        style = '"' if quoted else "|" if "\n" in data else None
-        yield events.ScalarEvent(None, _NO_TAG, (True, True, True), data, style=style)
-    else:
-        yield events.ScalarEvent(None, _NO_TAG, (True, True, True), str(data).lower())
+        start = events.MappingStartEvent(None, None, True, flow_style=isinstance(data, Row))
+        inner = [event for key, value in data.items() for event in (_scalar(key), *_events(value))]
+        return [start, *inner, events.MappingEndEvent()]
+    if isinstance(data, list):
+        inner = [event for item in data for event in _events(item)]
+        return [events.SequenceStartEvent(None, None, True, flow_style=False), *inner, events.SequenceEndEvent()]
+    return [_scalar(data)]
+
+
+class _Emitter(Emitter):
+    """A pipeline repeats the same few keys and values, and judging how to write one is most of the work."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.analyze_scalar = cache(self.analyze_scalar)  # type: ignore[method-assign]
 
 
 def dump(data: Mapping[str, Any], *comments: str) -> str:
     stream = io.StringIO()
     stream.writelines(f"# {comment}\n" for comment in comments)
     yaml = YAML(typ="base", pure=True)
+    yaml.Emitter = _Emitter
     yaml.width = 1_000_000
     yaml.indent(mapping=2, sequence=4, offset=2)
     start = events.StreamStartEvent(), events.DocumentStartEvent()

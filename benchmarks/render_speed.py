@@ -1,0 +1,102 @@
+"""Time `matrixgen render` against two peers, and from 60 targets to 600. Linux only.
+
+Run from the repository root: .venv/bin/python -m benchmarks.render_speed
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.timing import MIB, Run, compile_package, report, run
+
+REPO = Path(__file__).parent.parent
+PEERS = REPO / ".tools/peers"
+MATRIXGEN = Path(sys.executable).with_name("matrixgen")
+MOST_GROWTH, MOST_MEMORY = 10, 200 * MIB
+
+PYPROJECT = '[project]\nname = "demo"\nversion = "1"\n'
+DEPENDENCIES = """\
+files:
+  all: {output: requirements, matrix: {cuda: ["12.8", "13.0"]}, includes: [runtime]}
+dependencies:
+  runtime:
+    common: [{output_types: requirements, packages: [numpy]}]
+"""
+GRID = """\
+name = "grid"
+matrix.package = ["wheel", "nuget"]
+matrix.platform = ["linux-x86_64", "linux-aarch64", "windows-x86_64"]
+matrix.cuda = ["12.6.3", "12.8.1", "12.9.1", "13.0.2", "13.2.0"]
+matrix.axes.variant = {variants}
+gpus.require = ["T4", "A100", "H100", "RTX 5090"]
+pins.cudnn = "9.20.0.48"
+"""
+
+
+def install_peers() -> None:
+    if not (PEERS / "bin/cibuildwheel").exists():
+        run(sys.executable, "-m", "venv", PEERS)
+        run(PEERS / "bin/python", "-m", "pip", "install", "--quiet", "cibuildwheel", "rapids-dependency-file-generator")
+
+
+def from_nothing(folder: Path) -> Run:
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    return run(MATRIXGEN, "render", cwd=folder)
+
+
+def alternating(commands: dict[str, Callable[[], Run]], count: int) -> list[Run]:
+    """The first round only warms the caches."""
+    rounds = [[command() for command in commands.values()] for _ in range(count + 1)][1:]
+    return [report(name, list(runs)) for name, runs in zip(commands, zip(*rounds, strict=True), strict=True)]
+
+
+def against_peers(folder: Path, count: int) -> float:
+    (folder / "policies").mkdir()
+    for path in REPO.glob("policies/onnxruntime.*"):
+        shutil.copy(path, folder / "policies")
+    (folder / "pyproject.toml").write_text(PYPROJECT)
+    (folder / "dependencies.yaml").write_text(DEPENDENCIES)
+    listing = (PEERS / "bin/cibuildwheel", "--print-build-identifiers", "--platform", "linux")
+    commands = {
+        "cibuildwheel --print-build-identifiers": lambda: run(*listing, cwd=folder),
+        "rapids-dependency-file-generator": lambda: run(PEERS / "bin/rapids-dependency-file-generator", cwd=folder),
+        "render, writing every file": lambda: from_nothing(folder),
+        "render, with nothing to change": lambda: run(MATRIXGEN, "render", cwd=folder),
+        "render --check": lambda: run(MATRIXGEN, "render", "--check", cwd=folder),
+        "--version": lambda: run(MATRIXGEN, "--version"),
+    }
+    cibuildwheel, rapids, *ours = alternating(commands, count)
+    for name, one in zip(list(commands)[2:], ours, strict=True):
+        print(f"{name}: {one.cpu / cibuildwheel.cpu:.2f}x cibuildwheel's CPU time, {one.cpu / rapids.cpu:.2f}x rapids'")
+    return max(one.cpu for one in ours) / cibuildwheel.cpu
+
+
+def growth(folder: Path, count: int) -> tuple[float, int]:
+    commands = {}
+    for targets in (60, 600):
+        project = folder / str(targets)
+        project.mkdir()
+        (project / "matrixgen.toml").write_text(GRID.format(variants=list(range(targets // 30))))
+        commands[f"render, {targets} targets"] = lambda project=project: from_nothing(project)
+    small, large = alternating(commands, count)
+    print(f"ten times the targets take {large.cpu / small.cpu:.1f}x the CPU time, in {large.memory / MIB:.0f} MiB")
+    return large.cpu / small.cpu, large.memory
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=21)
+    args = parser.parse_args()
+    install_peers()
+    compile_package()
+    with tempfile.TemporaryDirectory() as folder:
+        ratio = against_peers(Path(folder), args.runs)
+        factor, memory = growth(Path(folder), 3)
+    return int(ratio > 1 or factor > MOST_GROWTH or memory > MOST_MEMORY)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
