@@ -52,6 +52,9 @@ class _Emitter(Emitter):
         super().__init__(*args, **options)
         self.analyze_scalar = cache(self.analyze_scalar)  # type: ignore[method-assign]
 
+    def process_tag(self) -> None:
+        """No event has a tag to write."""
+
 
 def dump(data: Mapping[str, Any], *comments: str) -> str:
     stream = io.StringIO()
