@@ -4,7 +4,7 @@ import datetime
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from matrixgen.cuda.codes import Capability
 from matrixgen.cuda.versions import Version, VersionRange, dotted, parse_version
@@ -19,6 +19,7 @@ from matrixgen.policy.settings import Ci, Settings, table
 from matrixgen.policy.table import (
     Flag,
     Many,
+    Prepared,
     Reader,
     Table,
     Word,
@@ -65,7 +66,7 @@ class Matrix(Table):
     exclude: Many[When] = Field((), description="Cells to leave out.")
     axes: Annotated[
         dict[Annotated[str, parsed(_axis_name)], Annotated[Many[Annotated[str, parsed(_axis_value)]], Filled]],
-        BeforeValidator(fold_keys),
+        Prepared(fold_keys),
     ] = Field({}, description="Further axes of your own.")
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, Field, ValidationInfo
 
 from matrixgen.cuda.platforms import manylinuxes
 from matrixgen.cuda.redist import component_name
@@ -17,6 +17,7 @@ from matrixgen.policy.table import (
     ExactText,
     Flag,
     Many,
+    Prepared,
     Reader,
     Table,
     Word,
@@ -272,7 +273,7 @@ class Settings(Table):
     gpus: Gpus = table(Gpus, "The GPUs promised, and the codes that serve them.")
     budget: Budget = table(Budget, "Size limits.")
     pins: Pins = Field({}, description="Exact versions: cuda, cudnn, nccl, tensorrt, cusparselt, nvshmem, torch.")
-    kernels: Annotated[dict[Annotated[str, parsed(_kernel_name)], Kernel], BeforeValidator(fold_keys)] = Field(
+    kernels: Annotated[dict[Annotated[str, parsed(_kernel_name)], Kernel], Prepared(fold_keys)] = Field(
         {}, description="Parts of the build that a flag switches."
     )
     nvcc: Nvcc = table(Nvcc, "Compiler options.")

@@ -7,7 +7,6 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     ValidationInfo,
     WithJsonSchema,
@@ -51,6 +50,16 @@ class Reader:
         from pydantic import TypeAdapter
 
         return TypeAdapter(self.written).json_schema()
+
+
+class Prepared:
+    """Passes a value through a function first: pydantic's BeforeValidator, without its slow look at the signature."""
+
+    def __init__(self, prepare: Callable[[object], Any]) -> None:
+        self.prepare = prepare
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> CoreSchema:
+        return core_schema.no_info_before_validator_function(self.prepare, handler(source))
 
 
 class BadValuesError(ValueError):
@@ -191,4 +200,4 @@ def listed(value: object) -> list[Any]:
 Flag = Annotated[bool, Reader(_flag, bool)]
 Word = Annotated[str, parsed(str)]
 ExactText = Annotated[str, Reader(exact_text, str | float)]
-Many = Annotated[tuple[T, ...], BeforeValidator(listed)]
+Many = Annotated[tuple[T, ...], Prepared(listed)]

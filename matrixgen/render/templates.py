@@ -11,6 +11,7 @@ import jinja2
 from jinja2.bccache import Bucket
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from matrixgen import __version__
 from matrixgen.errors import BadValueError, InputError, Place, suggest
 from matrixgen.render import quoting
 
@@ -79,7 +80,9 @@ def _environment(shadows: Mapping[str, str]) -> jinja2.Environment:
     del environment.filters["random"], environment.globals["lipsum"]
     if not shadows:
         with suppress(OSError, RuntimeError):
-            environment.bytecode_cache = _CompiledBuiltins(pattern=f"matrixgen-jinja{jinja2.__version__}-%s.cache")
+            environment.bytecode_cache = _CompiledBuiltins(
+                pattern=f"matrixgen{__version__}-{jinja2.__version__}-%s.cache"
+            )
     return environment
 
 
