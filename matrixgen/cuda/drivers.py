@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from matrixgen.cuda.catalog import Toolkit, read_data
+from matrixgen.cuda.catalog import Catalog, Toolkit, read_data
 from matrixgen.cuda.versions import Version, at_precision, dotted, parse_version
 
 
@@ -35,6 +35,15 @@ def for_major(major: int) -> DriverNeed:
     row = floors.get(str(major)) or floors[(min if major < int(min(floors)) else max)(floors)]
     linux, windows = (parse_version(row[os]) if os in row else () for os in ("linux", "windows"))
     return DriverNeed(row["branch"], f"CUDA {major}", linux, windows, verified=str(major) in floors)
+
+
+def for_toolkit(toolkit: Toolkit, catalog: Catalog) -> DriverNeed:
+    """Its major's floor. A major that only the policy's own catalog knows starts at its first toolkit's driver."""
+    need = for_major(toolkit.version[0])
+    first = next((other for other in catalog.toolkits if other.version[0] == toolkit.version[0]), toolkit)
+    if need.verified or first.driver <= need.branch:
+        return need
+    return DriverNeed(first.driver, need.why, verified="driver" not in first.unverified)
 
 
 def for_ptx(toolkit: Toolkit) -> DriverNeed:

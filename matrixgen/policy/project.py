@@ -132,7 +132,7 @@ class Target:
         """What the package needs on any GPU. One that runs it from PTX also needs `drivers.for_ptx`."""
         compresses = self.cuda >= drivers.first_compressing_toolkit()
         needs = (
-            drivers.for_major(self.cuda[0]),
+            drivers.for_toolkit(self.toolkit, self.catalog),
             drivers.for_compression(self.settings.nvcc.compress) if compresses else None,
             cudnn.driver_need(self.pins["cudnn"].release, self.cuda[0]) if "cudnn" in self.pins else None,
         )

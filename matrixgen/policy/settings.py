@@ -168,7 +168,7 @@ class Toolchain(Table):
 
 
 def _python(text: str) -> str:
-    match = re.fullmatch(r"(?:3\.|cp3)([89]|[1-9][0-9])(t?)", text.lower())
+    match = re.fullmatch(r"(?:3\.|cp3)([89]|1[0-9]|20)(t?)", text.lower())
     if not match or (match[2] and int(match[1]) < 13):
         raise BadValueError(f"{text!r} is not a Python to build for", 'write "3.12", or "3.13t" for free threading')
     return f"3.{match[1]}{match[2]}"

@@ -158,3 +158,19 @@ def test_an_axis_value_that_looks_like_a_range_selects_itself(cli, policy):
         gpus.require = "T4"
         """)
     assert cli("show", "--value", "axes.api").out == "2.x\n"
+
+
+def test_a_major_of_the_policy_s_own_catalog_has_its_own_driver(cli, policy):
+    policy("""
+        name = "demo"
+        matrix.cuda = "14.1"
+        gpus = { require = "A100", min_driver = 580 }
+        catalog.toolkit = [{ version = "14.0", driver = 700 }, { version = "14.1", driver = 710 }]
+        """)
+    assert cli("show", "--value", "driver").out == "700\n"
+    assert "error[driver-too-old]" in cli("check").out
+
+
+def test_a_python_with_swapped_digits_is_refused(cli, policy):
+    policy('name = "demo"\nmatrix.cuda = "12.8"\ngpus.require = "T4"\nwheel.python = 3.31')
+    assert "'3.31' is not a Python to build for" in cli("check").err
