@@ -5,11 +5,17 @@ from collections.abc import Iterator
 
 from matrixgen.checks.findings import Finding, finding
 from matrixgen.cuda.catalog import read_data
+from matrixgen.cuda.platforms import manylinuxes
+from matrixgen.cuda.redist import FIRST_CONDA_CUDA
+from matrixgen.cuda.versions import dotted
 from matrixgen.policy import machines, packages
 from matrixgen.policy.project import Project, Target
 from matrixgen.units import format_size
 
 _HOSTED_MINUTES = 360
+# Both services run their steps with a Node.js that they mount into the container.
+_NODE_GLIBC = (2, 28)
+_ARM_ONLY = ("manylinux_2_39",)
 # Sixteen compilers have exhausted 16 GB; twice that room for each is the least worth trying.
 _LEAST_MEMORY_PER_COMPILER = 2 * 10**9
 
@@ -48,7 +54,8 @@ def check_publishing(project: Project) -> Iterator[Finding]:
                 message = f"PyPI refuses local versions such as +{local}."
                 yield finding("publish-conflict", target, place, message, "use wheel.name, or set publish.pypi.url")
         else:
-            name = (packages.nuget_id(project, target).lower(),)
+            source, text = packages.nuget_version(target)
+            name = (packages.nuget_id(project, target).lower(), source == "text" and text.partition("+")[0].lower())
             advice = 'set nuget.id = "NAME.Cuda{cuda_major}"'
         first = first_with_name.setdefault((target.package, target.platform, target.registry.url, *name), target)
         if first is not target:
@@ -56,10 +63,26 @@ def check_publishing(project: Project) -> Iterator[Finding]:
             sure = not target.settings.build.steps
             message = f"Its package would have the same name as that of {first.id}."
             yield finding("publish-conflict", target, place, message, advice, error=sure)
+        elif packages.packs_nuget(target):
+            yield from _check_parent(target, first_with_name.setdefault((target.registry.url, *name), target))
+
+
+def _check_parent(target: Target, first: Target) -> Iterator[Finding]:
+    """Platforms share a NuGet parent, which must be one file, pushed by one job."""
+    for key, ours, theirs in (
+        (("nuget", "version"), packages.nuget_version(target), packages.nuget_version(first)),
+        (("publish", "nuget", "environment"), target.registry.environment, first.registry.environment),
+        (("publish", "nuget", "trusted"), machines.is_trusted(target), machines.is_trusted(first)),
+    ):
+        if ours != theirs:
+            message = f"It shares its parent package with {first.id}, which has another {'.'.join(key)}."
+            yield finding("publish-conflict", target, target.place(*key), message, "give both the same")
 
 
 def check_machines(project: Project) -> Iterator[Finding]:
     only = project.policy.output.only
+    for target in project.targets if "scripts" in only else ():
+        yield from _check_source(target)
     for target in project.targets if {"github", "azure"} & set(only) else ():
         ci = target.settings.ci
         hosted = ("github" in only and machines.is_hosted(machines.runner(target))) or (
@@ -77,7 +100,32 @@ def check_machines(project: Project) -> Iterator[Finding]:
         if project.policy.ci.azure.path and target.platform.cpu == "aarch64" and not ci.pool:
             message, advice = "Azure Pipelines needs a pool of Arm machines for this target.", "set ci.pool for it"
             yield finding("ci-resources", target, target.place("ci", "pool"), message, advice, error=False)
+        yield from _check_image(project, target)
         yield from _check_memory(target)
+
+
+def _check_source(target: Target) -> Iterator[Finding]:
+    """NVIDIA has archives of some old releases and not of others, so only --online can judge `redist`."""
+    if target.settings.toolchain.source == "conda" and target.cuda < FIRST_CONDA_CUDA:
+        message = f"conda-forge has no nvcc before CUDA {FIRST_CONDA_CUDA[0]}, so the setup script would fail."
+        advice = 'set toolchain.source = "redist" or "system" for these targets'
+        yield finding("pin-unavailable", target, target.place("toolchain", "source"), message, advice, "cuda")
+
+
+def _check_image(project: Project, target: Target) -> Iterator[Finding]:
+    image, ci = manylinuxes()[target.settings.wheel.manylinux], project.policy.ci
+    if target.platform.os != "linux" or target.settings.ci.container is not None:
+        return
+    if image.glibc < _NODE_GLIBC:
+        message = f"The services' own steps need glibc {dotted(_NODE_GLIBC)}, and cannot run in {image.name}."
+        advice = 'use manylinux_2_28, or set ci.container = false and toolchain.source = "conda"'
+    elif image.name in _ARM_ONLY and target.platform.cpu != "aarch64":
+        message, advice = f"There is no {image.name} image for {target.platform.cpu}.", "set ci.container"
+    else:
+        return
+    # The scripts are still good for a project that has put neither pipeline in place.
+    in_use = bool(ci.github.path or ci.azure.path)
+    yield finding("ci-limit", target, target.place("wheel", "manylinux"), message, advice, error=in_use)
 
 
 def _check_memory(target: Target) -> Iterator[Finding]:

@@ -32,6 +32,11 @@ def container(target: Target) -> str | None:
     return None if image is None or image.lower() == "none" else image
 
 
+def is_trusted(target: Target) -> bool:
+    """Whether GitHub publishes it without a stored key."""
+    return not target.registry.url if target.registry.trusted is None else target.registry.trusted
+
+
 def nvcc_threads(target: Target) -> int:
     """How many compilers one nvcc runs at most. With 0 it takes every core, but no more than one for each target."""
     threads = target.settings.nvcc.threads

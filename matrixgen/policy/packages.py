@@ -56,3 +56,26 @@ def packs_nuget(target: Target) -> bool:
     """Custom steps make their own NuGet package, unless `nuget.files` says what to pack."""
     build = target.settings.build
     return target.package == "nuget" and bool(target.settings.nuget.files or not (build.steps or build.artifacts))
+
+
+def nuget_version(target: Target) -> tuple[str, str]:
+    """Where the version comes from (text, file or tag), and that text, path or prefix."""
+    return target.settings.nuget.version or ("tag", "v")
+
+
+def nuget_children(project: Project) -> dict[str, list[str]]:
+    """By target, the ids that its parent depends on: only those that can be restored from where the parent goes."""
+    families: dict[object, list[tuple[Target, str]]] = {}
+    for target in filter(packs_nuget, project.targets):
+        parent = nuget_id(project, target)
+        family = families.setdefault((parent.lower(), nuget_version(target)), [])
+        family.append((target, f"{parent}.{target.platform.rid}"))
+    return {
+        target.id: list(dict.fromkeys(child for other, child in family if _goes_along(other, target)))
+        for family in families.values()
+        for target, _ in family
+    }
+
+
+def _goes_along(other: Target, target: Target) -> bool:
+    return not target.registry.enabled or (other.registry.enabled and other.registry.url == target.registry.url)

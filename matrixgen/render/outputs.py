@@ -42,17 +42,9 @@ def _target_templates(only: tuple[str, ...], target: Target) -> Iterator[str]:
 
 def _target_files(project: Project, templates: Templates, shared: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     only = project.policy.output.only
-    children: dict[str, dict[str, None]] = {}
-    for target in filter(packages.packs_nuget, project.targets):
-        parent = packages.nuget_id(project, target)
-        children.setdefault(parent, {})[f"{parent}.{target.platform.rid}"] = None
+    children = packages.nuget_children(project)
     for target in project.targets:
-        view = scripts.target_context(project, target)
-        context = {
-            **shared,
-            "target": view,
-            "children": list(children[view["nuget"]["parent"]]) if view["nuget"] else [],
-        }
+        context = {**shared, "target": scripts.target_context(project, target), "children": children.get(target.id, [])}
         for name in _target_templates(only, target):
             try:
                 yield f"{target.id}/{name}", templates.render(f"{name}.j2", context)
@@ -105,23 +97,31 @@ def _project_files(project: Project, templates: Templates, shared: Mapping[str, 
         yield "SUPPORT.md", templates.render("SUPPORT.md.j2", {**shared, **support_context(project, project.targets)})
 
 
-def _gitattributes(project: Project, names: list[str]) -> str:
+def _gitattributes(project: Project, names: list[str]) -> Iterator[tuple[str, str]]:
     """By name rather than `*`, since the output folder may also hold files of the user's own."""
-    entries = dict.fromkeys(
-        f"/{name.partition('/')[0]}/*" if "/" in name else f"/{name}" for name in [*names, MANIFEST]
-    )
-    lines = [f"{entry} text eol=lf{' linguist-generated=true' * (entry != '/SUPPORT.md')}\n" for entry in entries]
-    return "".join([f"# {banner(project)}\n", *lines])
+    entries: dict[str, dict[str, None]] = {}
+    for name in [*names, MANIFEST]:
+        folder, _, file = name.rpartition("/")
+        if project.out_dir != ".":
+            entries.setdefault("", {})[f"/{folder}/*" if folder else f"/{file}"] = None
+        elif folder:  # The root's own .gitattributes is the user's.
+            entries.setdefault(f"{folder}/", {})[f"/{file}"] = None
+    for folder, patterns in entries.items():
+        lines = [f"{one} text eol=lf{' linguist-generated=true' * (one != '/SUPPORT.md')}\n" for one in patterns]
+        yield f"{folder}.gitattributes", "".join([f"# {banner(project)}\n", *lines])
 
 
 def render_files(project: Project, shadows: Mapping[str, str] | None = None) -> dict[str, str]:
     """Paths relative to the project root, with their text. `shadows` are the project's own templates by name."""
     only = project.policy.output.only
+    if project.out_dir.lower() == "dist":
+        cause = "each build empties dist/<target>, which would remove its own scripts"
+        raise InputError.at(project.document.place("output", "dir"), cause, "choose another folder")
     templates = Templates(shadows or {}, shown(project.root / (project.policy.output.templates or "")))
     shared = {"banner": banner(project), "name": project.policy.name}
     inner = dict([*_target_files(project, templates, shared), *_project_files(project, templates, shared)])
     if inner:
-        inner[".gitattributes"] = _gitattributes(project, list(inner))
+        inner.update(_gitattributes(project, list(inner)))
     files = {posixpath.normpath(f"{project.out_dir}/{name}"): text for name, text in inner.items()}
     for service, path_of, text_of in (
         ("github", github.path_of, github.workflow),

@@ -99,6 +99,8 @@ def _is_ours(name: str, path: Path, text: str, manifest: Manifest, project: Proj
 def _generated(project: Project, name: str, text: str, manifest: Manifest) -> Entry:
     path = _locate(project, name)
     if not (path.exists() or path.is_symlink()):
+        if not path.parent.is_dir() and (above := next(filter(Path.exists, path.parents))).is_file():
+            raise InputError.at(Place(shown(above)), f"this is a file, but {name} needs a folder here", "move it away")
         return Entry(name, path, MISSING, new=text.encode())
     old = read_bytes(path, _MAX_BYTES) if path.exists() else b""
     found = as_checked_in(old)
@@ -114,8 +116,11 @@ def _generated(project: Project, name: str, text: str, manifest: Manifest) -> En
 
 
 def _left_over(project: Project, taken: set[str], manifest: Manifest) -> Iterator[Entry]:
-    for name in sorted({*manifest.files, *manifest.pending}):
-        if name.lower() not in taken and (path := _locate(project, name)).is_file():
+    for name in sorted({*manifest.files, *manifest.pending} - taken):
+        # Where letter case does not count, the old name of a file still leads to it.
+        twins = [project.root / other for other in taken if other.lower() == name.lower()]
+        path = _locate(project, name)
+        if path.is_file() and not any(twin.exists() and twin.samefile(path) for twin in twins):
             old = read_bytes(path, _MAX_BYTES)
             ours = _is_ours(name, path, as_checked_in(old), manifest, project)
             yield Entry(name, path, OBSOLETE if ours else KEPT, old)
@@ -135,7 +140,7 @@ def make_plan(project: Project, files: Mapping[str, str], edits: Mapping[str, by
     entries = [
         *(_generated(project, file, text, before) for file, text in files.items()),
         *(_edit(project, file, data) for file, data in edits.items()),
-        *_left_over(project, {file.lower() for file in (*files, *edits, name)}, before),
+        *_left_over(project, {*files, *edits, name}, before),
     ]
     workflow = github.path_of(project) if "github" in project.policy.output.only else None
     after = Manifest(

@@ -124,7 +124,7 @@ def _wheel(project: Project, target: Target) -> dict[str, Any]:
 
 def _nuget(project: Project, target: Target) -> dict[str, Any]:
     nuget, parent = target.settings.nuget, packages.nuget_id(project, target)
-    source, text = nuget.version or ("tag", "v")
+    source, text = packages.nuget_version(target)
     return {
         "id": f"{parent}.{target.platform.rid}",
         "parent": parent,

@@ -4,7 +4,9 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 import time
+import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -185,8 +187,6 @@ def test_nuget_refuses_two_files_of_one_name(shell):
 
 
 def test_real_dotnet_keeps_the_description_as_text(bash, tools):
-    import zipfile
-
     text = "<b>&amp; $version$ $id$ \"x\" 'y' ]]> é\nnext"
     bash.machine.add("make", "write('lib/a.so')")
     (bash.machine.bin / "dotnet").unlink()
@@ -220,3 +220,35 @@ def test_powershell_runs_batch_files_and_scripts_with_whole_arguments(pwsh):
 
 def test_build_sh_is_executable(bash):
     assert subprocess.run([bash.script("build")], env=bash.machine.env, capture_output=True).returncode == 0
+
+
+def test_relative_paths_in_the_environment_are_the_caller_s(shell):
+    machine = shell.machine
+    machine.add("nvcc", "print('release 12.8, V12.8.93')", folder=machine.folder / "cuda/bin")
+    machine.add("mine", MAKES_WHEEL, folder=machine.folder / "venv")
+    script = shell.script("build", 'wheel.repair = false\nbuild.steps = [["{python}", "{dist}"]]')
+    done = machine.run(script, env={"PYTHON": "venv/mine", "CUDA_HOME": "cuda"})
+    assert done.returncode == 0, done.text
+    env = machine.calls("mine")[0]["env"]
+    # A build that calls plain `nvcc` gets the one that was checked.
+    assert [env["CUDA_HOME"] + "/bin", env["PATH"].split(":")[0]] == [f"{machine.folder}/cuda/bin"] * 2
+    assert "PYTHON is" in machine.run(script, env={"PYTHON": "venv/typo"}).text
+
+
+STALE_SETUP = """
+import os
+from setuptools import Extension, setup
+macro = ("LIST", '"%s"' % os.environ["CUDAARCHS"])
+setup(name="demo", version="1", ext_modules=[Extension("a", ["a.c"], define_macros=[macro])])
+"""
+
+
+def test_setuptools_builds_again_when_only_the_policy_changed(shell):
+    Path("setup.py").write_text(STALE_SETUP)
+    Path("a.c").write_text("const char *list = LIST;")
+    step = toml_text([sys.executable, "setup.py", "bdist_wheel", "--dist-dir", "{dist}"])
+    for more in ("", 'gpus.tune = "A100"'):
+        done = shell.machine.run(shell.script("build", f"wheel.repair = false\nbuild.steps = [{step}]\n{more}"))
+        assert done.returncode == 0, done.text
+    with zipfile.ZipFile(next(Path("dist", shell.target()).iterdir())) as wheel:
+        assert b"75-real;80-real;90-real" in wheel.read(wheel.namelist()[0])

@@ -36,6 +36,7 @@ def runner(tools, tmp_path, matrixgen_wheel):
     env = hidden | {
         "MATRIXGEN_REQUIREMENT": str(matrixgen_wheel),
         "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        "GIT_CONFIG_GLOBAL": str(tmp_path / "gitconfig"),
         "RUNNER_ENVIRONMENT": "self-hosted",
         "AGENT_ISSELFHOSTED": "1",
     }

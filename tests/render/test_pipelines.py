@@ -137,19 +137,110 @@ def test_publishing_waits_for_every_build_and_for_a_tag(render):
     assert "refs/tags/" in stages[2]["condition"]
 
 
-def test_nuget_push_sends_each_platform_before_the_parent(render, tmp_path_factory):
+@pytest.mark.parametrize(
+    "artifacts",
+    [{"linux": "nuget--linux/", "windows": "nuget--windows/"}, {"linux": ""}, {}],
+    ids=["two", "one", "none"],
+)
+def test_nuget_push_sends_each_platform_before_the_parent(render, tmp_path_factory, artifacts):
+    """actions/download-artifact gives an artifact a folder of its own only when there are several."""
     render('matrix.package = "nuget"\npublish.nuget.enabled = true')
     machine = Machine(tmp_path_factory.mktemp("runner"))
     machine.add("dotnet", "if 'list' in args: print('D off\\nE configured')")
-    for system in ("linux", "windows"):
+    for system, folder in artifacts.items():
         for name in (f"nuget-{system}-x86_64-cu128/demo.{system}.1.nupkg", "nuget-parent/demo.1.nupkg"):
-            (machine.folder / f"dist/nuget--{system}/{name}").parent.mkdir(parents=True)
-            (machine.folder / f"dist/nuget--{system}/{name}").touch()
+            (machine.folder / f"dist/{folder}{name}").parent.mkdir(parents=True)
+            (machine.folder / f"dist/{folder}{name}").touch()
     Path("push.sh").write_text(load(GITHUB)["jobs"]["publish-nuget"]["steps"][-1]["run"])
-    assert machine.run("push.sh", env={"NUGET_API_KEY": "key"}).returncode == 0
+    assert machine.run("push.sh", env={"NUGET_API_KEY": "key"}).returncode == (0 if artifacts else 1)
     pushes = [call["args"] for call in machine.calls("dotnet")[1:]]
-    assert [Path(args[2]).name for args in pushes] == ["demo.linux.1.nupkg", "demo.windows.1.nupkg", "demo.1.nupkg"]
-    assert pushes[0][3:] == ["--source", "configured", "--api-key", "key"]
+    expected = [f"demo.{system}.1.nupkg" for system in artifacts] + ["demo.1.nupkg"] * bool(artifacts)
+    assert [Path(args[2]).name for args in pushes] == expected
+    assert all(args[3:] == ["--source", "configured", "--api-key", "key"] for args in pushes)
+
+
+TWO_PLATFORMS = """
+matrix.package = "nuget"
+matrix.platform = ["linux-x86_64", "windows-x86_64"]
+publish.nuget.enabled = true
+"""
+ON_WINDOWS = '[[override]]\nwhen.os = "windows"\n'
+
+
+@pytest.mark.parametrize(
+    ("on_windows", "children"),
+    [
+        ('nuget.id = "DEMO"', ["demo.linux-x64", "DEMO.win-x64"]),
+        ('nuget.id = "other"', ["demo.linux-x64"]),
+        ('nuget.version = "2.0.0"', ["demo.linux-x64"]),
+        ("publish.nuget.enabled = false", ["demo.linux-x64"]),
+        ('publish.nuget.url = "https://example.com/feed"', ["demo.linux-x64"]),
+    ],
+)
+def test_a_parent_depends_only_on_what_its_feed_gets(render, on_windows, children):
+    render(f'{TWO_PLATFORMS}nuget.version = "1.0.0"\n{ON_WINDOWS}{on_windows}')
+    nuspec = Path("out/nuget-linux-x86_64-cu128/parent.nuspec").read_text()
+    assert re.findall('dependency id="(.*?)"', nuspec) == children
+
+
+@pytest.mark.parametrize(
+    "setting", ['nuget.version = { file = "V" }', 'publish.nuget.environment = "e"', "publish.nuget.trusted = false"]
+)
+def test_platforms_must_agree_on_their_parent(render, setting):
+    assert f"which has another {setting.split()[0]}." in render(TWO_PLATFORMS + ON_WINDOWS + setting, status=1).out
+
+
+def test_nuget_variants_may_differ_in_their_version_alone(render):
+    more = f'{TWO_PLATFORMS}nuget.version = "1.0.0"\n[[override]]\nwhen.cuda = "13"\nnuget.version = '
+    base = BASE.replace('"12.8.1"', '"12.8.1", "13.0.2"')
+    render(more + '"1.0.0-cuda13"', base=base)
+    assert "the same name" in render(more + '"1.0.0+cuda13"', base=base, status=1).out
+
+
+def test_git_works_in_a_container_whose_user_does_not_own_the_checkout(render, tmp_path):
+    render('matrix.platform = ["linux-x86_64", "windows-x86_64"]')
+    jobs = load(GITHUB)["jobs"]
+    assert "safe.directory" not in str(jobs["wheel-windows-x86_64"])
+    subprocess.run(["git", "init", "-q"], check=True)
+    env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}
+    env["GIT_TEST_ASSUME_DIFFERENT_OWNER"] = "1"
+    commands = ["git status", jobs["wheel-linux-x86_64"]["steps"][1]["run"], "git status"]
+    assert [subprocess.run(["bash", "-c", one], env=env).returncode for one in commands] == [128, 0, 0]
+
+
+def test_azure_does_not_upload_what_an_earlier_job_left(render):
+    render()
+    assert load(AZURE)["stages"][1]["jobs"][0]["steps"][0]["clean"] == "true"
+
+
+@pytest.mark.parametrize(
+    ("more", "status", "message"),
+    [
+        ('wheel.manylinux = "2014"', 0, "cannot run in manylinux2014"),
+        ('wheel.manylinux = "2014"\nci.github.path = "a.yml"', 1, "cannot run in manylinux2014"),
+        ('wheel.manylinux = "2_39"', 0, "no manylinux_2_39 image for x86_64"),
+        ('wheel.manylinux = "2_39"\nmatrix.platform = "linux-aarch64"', 0, None),
+        ('wheel.manylinux = "2014"\nci.container = false', 0, None),
+    ],
+)
+def test_an_image_that_ci_cannot_use(render, more, status, message):
+    out = render(more, status=status).out
+    assert message in out if message else "ci-limit" not in out
+
+
+def test_conda_has_no_toolkit_before_12(render):
+    base, conda = BASE.replace("12.8.1", "11.8.0"), 'toolchain.source = "conda"\n'
+    assert "conda-forge has no nvcc before CUDA 12" in render(conda, base=base, status=1).out
+    render(conda + 'output.only = "env"', base=base)
+
+
+def test_ci_runs_its_own_matrixgen_from_a_windows_path(render, tmp_path_factory):
+    render('ci.matrixgen = "./a.whl"')
+    machine, venv = Machine(tmp_path_factory.mktemp("runner")), Path("D:/tools/matrixgen")
+    for name in ("python", "matrixgen"):
+        machine.add(name, f"print('own {name}')", folder=venv / "Scripts")
+    done = machine.run("out/ci/matrixgen.sh", "check", env={"OSTYPE": "msys", "MATRIXGEN_TOOLCHAIN": "D:/tools"})
+    assert (done.stderr, done.stdout) == ("own python\n", "own matrixgen\n")
 
 
 @pytest.mark.parametrize("asked", [False, True])
@@ -210,8 +301,8 @@ def test_room_for_the_user(render):
         {"image": "me/image:1"},
         900,
     )
-    assert names(job["steps"])[2:9] == ["A", "actions/cache", "Set up the toolchain", "B", "Build", "C", "Verify"]
-    assert (job["steps"][2]["with"], job["steps"][5]["run"]) == ({"python": "3.10"}, "echo ${{ matrix.target }}")
+    assert names(job["steps"])[3:10] == ["A", "actions/cache", "Set up the toolchain", "B", "Build", "C", "Verify"]
+    assert (job["steps"][3]["with"], job["steps"][6]["run"]) == ({"python": "3.10"}, "echo ${{ matrix.target }}")
     assert workflow["jobs"]["wheel-windows-x86_64"]["runs-on"] == "windows-2022"
     azure = load(AZURE)
     linux, windows = azure["stages"][1]["jobs"]

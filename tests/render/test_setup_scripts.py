@@ -94,9 +94,8 @@ def host(shell):
         for folder in ("Auxiliary/Build", *(f"Tools/MSVC/{toolset}" for toolset in toolsets)):
             (machine.folder / studio / "VC" / folder).mkdir(parents=True)
     machine.add("vswhere", f"print(*{[str(machine.folder / studio) for studio in studios]}, sep='\\n')")
-    machine.add(
-        "cmd", "print('** Developer Prompt'); print('INCLUDE=it\\'s;C:/sdk'); print('PATH=/msvc:' + os.environ['PATH'])"
-    )
+    path = "f'PATH=/msvc:{os.getenv(\"PATH\")}:/vs-cmake'"
+    machine.add("cmd", f"print('** Developer Prompt'); print('INCLUDE=it\\'s;C:/sdk'); print({path})")
     machine.add("record", "write(args[0] + '/demo-1-py3-none-any.whl')")
     return shell
 
@@ -126,13 +125,14 @@ def test_redist_installs_only_what_is_needed_and_the_build_uses_it(host, mirror)
     env = host.machine.calls("record")[0]["env"]
     assert env["CUDA_HOME"] == env["CUDNN_HOME"] == str(cuda)
     if host.suffix == "sh":
-        assert env["CUDAHOSTCXX"] == str(host.machine.bin / "g++-14")
+        assert env["CUDAHOSTCXX"] == env["NVCC_CCBIN"] == str(host.machine.bin / "g++-14")
         assert (cuda / "lib64/cudart").exists()
     else:
         (call,) = host.machine.calls("cmd")
         assert call["args"] == ["/d", "/c", ".\\vcvarsall.bat x64 -vcvars_ver=14.44.35207 && set"]
         assert call["cwd"].endswith("2022/VC/Auxiliary/Build")
         assert (env["INCLUDE"], env["PATH"].split(":")[:2]) == ("it's;C:/sdk", ["/msvc", f"{cuda}/bin"])
+        assert env["PATH"].endswith(":/bin:/vs-cmake")
 
 
 @pytest.mark.parametrize("fault", ["checksum", "404", "cut"])
@@ -237,7 +237,7 @@ if args[:2] == ["-m", "venv"]:
         write(f"{args[-1]}/{name}", pathlib.Path(sys.argv[0]).read_bytes())
         os.chmod(f"{args[-1]}/{name}", 0o755)
 elif "-c" in args:
-    print(os.environ["TORCH_CUDA"])
+    print(os.environ["TORCH_CUDA"] if "torch" in args[-1] else os.environ.get("VERSION", "3.12"))
 """
 
 
@@ -258,3 +258,52 @@ def test_a_family_target_brings_a_cmake_that_takes_it(bash):
     done = bash.machine.run(bash.script("setup", f'{SYSTEM}pins.cuda = "12.9.1"\ngpus.archs = "75;90;100f"'))
     assert done.returncode == 0, done.text
     assert bash.machine.calls("python3")[-1]["args"] == ["-m", "pip", "install", "--quiet", "cmake>=4.0.2"]
+
+
+def test_each_python_has_its_own_environment_however_it_is_named(host):
+    for name in ("python", "python3"):
+        host.machine.add(name, VENV)
+    setup = host.script("setup", f'{SYSTEM}{RECORD}build.requires = "numpy"')
+    assert host.machine.run(setup, "3.12").returncode == 0
+    done = host.machine.run(setup.with_stem("build"))
+    assert done.returncode == 0, done.text
+    assert "-python3.12/" in host.machine.calls("record")[0]["env"]["PATH"].split(":")[0]
+    assert "has not run for Python 3.11" in host.machine.run(setup.with_stem("build"), env={"VERSION": "3.11"}).text
+
+
+def test_a_python_that_manylinux_dropped_comes_from_its_uv(bash):
+    machine = bash.machine
+    machine.add("g++", "print(14)")
+    machine.add("threaded", "print('3.13t')", folder=machine.folder)
+    link = f"os.makedirs(args[-1] + '/bin'); os.symlink({str(machine.folder / 'threaded')!r}, args[-1] + '/bin/python')"
+    machine.add("uv", link)
+    setup = bash.script("setup", f'{SYSTEM}build.steps = [["{{python}}", "build"]]')
+    assert machine.run(setup, "3.13t").returncode == 0
+    assert not machine.calls("uv")
+    assert machine.run(setup, "3.13t", env={"AUDITWHEEL_PLAT": "manylinux_2_28_x86_64"}).returncode == 0
+    machine.run(setup.with_stem("build"), "3.13t")
+    assert machine.calls("threaded")[-1]["args"] == ["build"]
+
+
+def test_the_build_uses_the_system_toolkit_that_setup_checked(host):
+    cuda = host.machine.folder / "cuda"
+    host.machine.add("nvcc", "print('release 12.8, V12.8.93')", folder=cuda / "bin")
+    setup = host.script("setup", SYSTEM + RECORD)
+    assert host.machine.run(setup, env={"CUDA_HOME": str(cuda)}).returncode == 0
+    assert host.machine.run(setup.with_stem("build")).returncode == 0
+    assert host.machine.calls("record")[0]["env"]["CUDA_HOME"] == str(cuda)
+
+
+@pytest.mark.parametrize("shell", ["pwsh"], indirect=True)
+def test_conda_on_windows_gives_msvc_its_folders_and_the_caller_nothing(host, tmp_path):
+    install = f"import shutil; shutil.copytree({str(host.machine.bin)!r}, after('--prefix') + '/Library/bin', True)"
+    host.machine.add("micromamba", install)
+    setup = host.script("setup", CONDA + RECORD)
+    (tmp_path / "caller.ps1").write_text(f"& '{setup}'\n& '{setup.with_stem('build')}'\n")
+    done = host.machine.run(tmp_path / "caller.ps1")
+    assert done.returncode == 0, done.text
+    env = host.machine.calls("record")[0]["env"]
+    assert env["INCLUDE"].startswith("it's;C:/sdk:")
+    assert f"{env['CUDA_HOME']}/include/targets/x64" in env["INCLUDE"].split(":")
+    assert env["LIB"].split(":") == [f"{env['CUDA_HOME']}/lib", f"{env['CUDA_HOME']}/lib/x64"]
+    assert "CONDA_OVERRIDE_CUDA" not in env

@@ -219,3 +219,38 @@ def test_a_failing_write_changes_nothing(render, monkeypatch, code):
         patch.setattr(os, "open", failing)
         assert f"cannot write the file: {os.strerror(code)}" in render(CHANGE, status=2).err
     assert tree("out") == before
+
+
+def test_a_file_where_a_folder_belongs_is_named(render):
+    Path("out").mkdir()
+    Path("out/ci").write_text("mine")
+    assert "error out/ci\n  this is a file, but" in render("", "--force", status=2).err
+    assert list(Path("out").iterdir()) == [Path("out/ci")]
+
+
+def test_a_pipeline_renamed_only_in_letter_case_is_not_left_behind(render):
+    for name in ("Release", "release"):
+        render(f'ci.github.path = "flows/{name}.yml"')
+    assert [name.lower() for name in tree("flows")] == ["flows/release.yml"]
+
+
+def test_an_old_name_that_leads_to_the_same_file_is_not_removed(render):
+    """A linked folder stands in for a file system that ignores letter case."""
+    render('ci.github.path = "Flows/a.yml"')
+    if not Path("flows").exists():
+        Path("flows").symlink_to("Flows")
+    render('ci.github.path = "flows/a.yml"', "--force")
+    assert Path("flows/a.yml").is_file()
+
+
+def test_output_in_the_root_leaves_the_project_s_attributes_alone(render):
+    Path(".gitattributes").write_text("*.bin filter=lfs\n")
+    render('output.dir = "."')
+    subprocess.run(["git", "init", "-q"], check=True)
+    files = [f"{TARGET.name}/build.sh", "ci/matrixgen.sh", "ci/mine.sh"]
+    found = subprocess.run(["git", "check-attr", "eol", *files], capture_output=True, text=True).stdout
+    assert [line.split()[-1] for line in found.splitlines()] == ["lf", "lf", "unspecified"]
+
+
+def test_output_cannot_go_where_the_build_empties(render):
+    assert "would remove its own scripts" in render('output.dir = "Dist/"', status=2).err

@@ -109,7 +109,8 @@ def _build_steps(pipeline: Pipeline, job: Job) -> list[Step]:
     sudo = {"bash": _INSTALL_SUDO, "displayName": "Let the setup script install an older GCC", **host}
     cache = {"key": '"$(mg_toolkit)"', "path": f"$(Build.SourcesDirectory)/{jobs.DOWNLOADS}"}
     return [
-        {"checkout": "self", "submodules": "recursive", "fetchDepth": 1},
+        # An agent of the user's own keeps dist/ from earlier jobs, whose packages would be published with this one's.
+        {"checkout": "self", "clean": True, "submodules": "recursive", "fetchDepth": 1},
         *([free_disk | host] if job.shell == "bash" else []),
         *([sudo] if needs_gcc_toolset(target) and target.settings.ci.container is None else []),
         *hooks.before_setup,

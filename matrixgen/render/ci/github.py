@@ -65,8 +65,11 @@ def _build_steps(pipeline: Pipeline, job: Job) -> list[Step]:
         "compression-level": 0,
     }
     free_disk = _bash("Free disk space", f"bash {quoting.bash(pipeline.path('ci/free-disk.sh'))}")
+    # In a container the checkout belongs to another user, and the action's own exception for that ends with it.
+    trust = _bash("Let git read the checkout", "git config --global --add safe.directory '*'")
     return [
         _uses("actions/checkout", {"persist-credentials": False, "submodules": "recursive"}),
+        *([] if on_host else [trust]),
         *([free_disk] if job.shell == "bash" else []),
         *hooks.before_setup,
         *([_python(_PYTHON)] if on_host else []),

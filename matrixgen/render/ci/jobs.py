@@ -107,11 +107,14 @@ def nuget_push(publication: Publication) -> str:
     configured = "$(dotnet nuget list source --format short | awk '/^E/ { print $2; exit }')"
     return f"""\
 set -euo pipefail
-shopt -s nullglob
+# A lone artifact may be downloaded without its own folder.
+shopt -s nullglob globstar
+packages=(dist/**/nuget-*-cu*/*.nupkg)
+if ((${{#packages[@]}} == 0)); then echo "error: no package was downloaded" >&2; exit 1; fi
 source={quoting.bash(publication.url) if publication.url else configured}
 mkdir -p parents
-for package in dist/*/nuget-parent/*.nupkg; do cp "$package" parents/; done
-for package in dist/*/nuget-*-cu*/*.nupkg parents/*.nupkg; do
+for package in dist/**/nuget-parent/*.nupkg; do cp "$package" parents/; done
+for package in "${{packages[@]}}" parents/*.nupkg; do
   dotnet nuget push "$package" --source "$source" --api-key "$NUGET_API_KEY"
 done
 """
@@ -128,8 +131,7 @@ def pipeline_of(project: Project) -> Pipeline:
     for target in project.targets:
         registry, publication = target.registry, None
         if registry.enabled:
-            trusted = not registry.url if registry.trusted is None else registry.trusted
-            where = (target.package, registry.url, registry.environment, trusted)
+            where = (target.package, registry.url, registry.environment, machines.is_trusted(target))
             if where not in publications:
                 publications[where] = Publication(
                     numbered("pypi" if target.package == "wheel" else "nuget", seen), *where

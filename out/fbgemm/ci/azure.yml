@@ -78,6 +78,7 @@ stages:
             wheel_linux_x86_64_cu130_channelpytorch_py3_13: {mg_target: wheel-linux-x86_64-cu130-channelpytorch, mg_python: "3.13", mg_toolkit: redist-linux-x86_64-13.0.2-8e2d5c07}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - bash: bash out/fbgemm/ci/free-disk.sh

@@ -89,6 +89,9 @@ jobs:
         with:
           persist-credentials: false
           submodules: recursive
+      - name: Let git read the checkout
+        shell: bash
+        run: git config --global --add safe.directory '*'
       - name: Free disk space
         shell: bash
         run: bash out/fbgemm/ci/free-disk.sh

@@ -8,6 +8,10 @@ shopt -s nullglob globstar
 fail() { echo "error: $*" >&2; exit 1; }
 
 mg_root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../../.." && pwd)
+# Relative paths are the caller's.
+for mg_name in PYTHON CUDA_HOME CUDNN_HOME; do
+  if [[ ${!mg_name:-} == [!/]* && ($mg_name != PYTHON || $PYTHON == */*) ]]; then export "$mg_name=$PWD/${!mg_name}"; fi
+done
 mg_toolchain=${MATRIXGEN_TOOLCHAIN:-$mg_root/.toolchain}
 [[ $mg_toolchain == /* ]] || mg_toolchain=$PWD/$mg_toolchain
 mg_state=$mg_toolchain/wheel-linux-x86_64-cu128-channelpypi-12e697a1
@@ -17,17 +21,18 @@ cd "$mg_root"
 mg_dist=$mg_root/dist/wheel-linux-x86_64-cu128-channelpypi
 touch "$mg_work/start"
 
+python_version() {
+  "$1" -c 'import sysconfig as s; print(s.get_python_version() + "t" * bool(s.get_config_var("Py_GIL_DISABLED")))'
+}
 # Prints $PYTHON, manylinux's or the one on PATH; with a version, only a Python of that version.
 find_python() {
   local version=${1:-3.10} candidate found
   local tag=cp${version/./}
-  for candidate in "${PYTHON:-}" "/opt/python/${tag%t}-$tag/bin/python" ${1:+"python$1"} python3 python; do
+  [[ -z ${PYTHON:-} ]] || command -v "$PYTHON" >/dev/null || fail "PYTHON is $PYTHON, which is not a program"
+  for candidate in "${PYTHON:-}" "/opt/python/${tag%t}-$tag/bin/python" "$mg_toolchain/python$version/bin/python" \
+    ${1:+"python$1"} python3 python; do
     found=$(command -v "$candidate") || continue
-    if [[ -z $1 || $("$found" -c 'import sysconfig as s
-print(s.get_python_version() + "t" * bool(s.get_config_var("Py_GIL_DISABLED")))' 2>/dev/null) == "$1" ]]; then
-      echo "$found"
-      return
-    fi
+    if [[ -z $1 || $(python_version "$found" 2>/dev/null) == "$1" ]]; then echo "$found"; return; fi
   done
   fail "found no Python $1; install it, or set PYTHON"
 }
@@ -36,9 +41,11 @@ print(s.get_python_version() + "t" * bool(s.get_config_var("Py_GIL_DISABLED")))'
 # shellcheck source=/dev/null
 if [[ -f $mg_state.sh ]]; then source "$mg_state.sh"; fi
 mg_python=$(find_python "${1:-}")
-if [[ -f $mg_state-python${1:-}/complete ]]; then
-  mg_python=$mg_state-python${1:-}/bin/python
-  PATH=$mg_state-python${1:-}/bin:$PATH
+if [[ -f $mg_state.sh ]]; then
+  mg_venv=$mg_state-python$(python_version "$mg_python")
+  [[ -f $mg_venv/complete ]] || fail "setup.sh has not run for Python ${mg_venv##*-python}"
+  mg_python=$mg_venv/bin/python
+  PATH=$mg_venv/bin:$PATH
 fi
 
 # One job for each 4 GiB of memory, and no more than there are cores.
@@ -60,6 +67,11 @@ mg_found=$("$mg_nvcc" --version) || fail "cannot run $mg_nvcc; run setup.sh besi
 [[ $mg_found =~ release\ ([0-9]+\.[0-9]+) && ${BASH_REMATCH[1]} == 12.8 ]] ||
   fail "$mg_nvcc is CUDA ${BASH_REMATCH[1]:-of an unknown version}, but the policy pins 12.8; run setup.sh beside this script, or set CUDA_HOME"
 export CUDA_HOME CUDACXX=$mg_nvcc CUDNN_HOME=${CUDNN_HOME:-$CUDA_HOME}
+[[ $(command -v nvcc) -ef $mg_nvcc ]] || PATH=$CUDA_HOME/bin:$PATH
+
+# setuptools would keep an extension that was built for other GPUs, or with another CUDA.
+printf '[build_ext]\nforce = 1\n' >"$mg_work/setup.cfg"
+export DIST_EXTRA_CONFIG=${DIST_EXTRA_CONFIG:-$mg_work/setup.cfg}
 
 rm -rf "$mg_dist"
 mkdir -p "$mg_dist"

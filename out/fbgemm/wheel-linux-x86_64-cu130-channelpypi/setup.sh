@@ -8,6 +8,10 @@ shopt -s nullglob globstar
 fail() { echo "error: $*" >&2; exit 1; }
 
 mg_root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../../.." && pwd)
+# Relative paths are the caller's.
+for mg_name in PYTHON CUDA_HOME CUDNN_HOME; do
+  if [[ ${!mg_name:-} == [!/]* && ($mg_name != PYTHON || $PYTHON == */*) ]]; then export "$mg_name=$PWD/${!mg_name}"; fi
+done
 mg_toolchain=${MATRIXGEN_TOOLCHAIN:-$mg_root/.toolchain}
 [[ $mg_toolchain == /* ]] || mg_toolchain=$PWD/$mg_toolchain
 mg_state=$mg_toolchain/wheel-linux-x86_64-cu130-channelpypi-de6fc7a3
@@ -39,17 +43,18 @@ download() {
   fail "cannot get ${1##*/} after 3 tries: $problem"
 }
 
+python_version() {
+  "$1" -c 'import sysconfig as s; print(s.get_python_version() + "t" * bool(s.get_config_var("Py_GIL_DISABLED")))'
+}
 # Prints $PYTHON, manylinux's or the one on PATH; with a version, only a Python of that version.
 find_python() {
   local version=${1:-3.10} candidate found
   local tag=cp${version/./}
-  for candidate in "${PYTHON:-}" "/opt/python/${tag%t}-$tag/bin/python" ${1:+"python$1"} python3 python; do
+  [[ -z ${PYTHON:-} ]] || command -v "$PYTHON" >/dev/null || fail "PYTHON is $PYTHON, which is not a program"
+  for candidate in "${PYTHON:-}" "/opt/python/${tag%t}-$tag/bin/python" "$mg_toolchain/python$version/bin/python" \
+    ${1:+"python$1"} python3 python; do
     found=$(command -v "$candidate") || continue
-    if [[ -z $1 || $("$found" -c 'import sysconfig as s
-print(s.get_python_version() + "t" * bool(s.get_config_var("Py_GIL_DISABLED")))' 2>/dev/null) == "$1" ]]; then
-      echo "$found"
-      return
-    fi
+    if [[ -z $1 || $(python_version "$found" 2>/dev/null) == "$1" ]]; then echo "$found"; return; fi
   done
   fail "found no Python $1; install it, or set PYTHON"
 }
@@ -120,10 +125,16 @@ if [[ $mg_cxx == /opt/rh/* ]]; then prepend PATH "${mg_cxx%/*}"; fi
 remember CC "${mg_cxx%g++*}gcc${mg_cxx##*g++}"
 remember CXX "$mg_cxx"
 remember CUDAHOSTCXX "$mg_cxx"
+remember NVCC_CCBIN "$mg_cxx"
 
-mg_venv=$mg_state-python${1:-}
+# manylinux drops older Pythons, 3.13t among them, but its uv can bring them.
+if [[ ${AUDITWHEEL_PLAT:-} && ${1:-} && -z ${PYTHON:-} ]] && ! command -v "python$1" >/dev/null; then
+  uv venv --quiet --clear --no-project --seed --python "$1" "$mg_toolchain/python$1"
+fi
+
+mg_python=$(find_python "${1:-}")
+mg_venv=$mg_state-python$(python_version "$mg_python")
 if [[ ! -f $mg_venv/complete ]]; then
-  mg_python=$(find_python "${1:-}")
   "$mg_python" -m venv --clear "$mg_venv"
   mg_python=$mg_venv/bin/python
   # uv knows where PyTorch keeps each CUDA variant.

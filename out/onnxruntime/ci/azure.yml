@@ -50,6 +50,7 @@ stages:
             wheel_linux_x86_64_cu128_py3_13: {mg_target: wheel-linux-x86_64-cu128, mg_python: "3.13", mg_toolkit: redist-linux-x86_64-12.8.1-9146599d}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - bash: bash out/onnxruntime/ci/free-disk.sh
@@ -79,6 +80,7 @@ stages:
             wheel_windows_x86_64_cu128_py3_13: {mg_target: wheel-windows-x86_64-cu128, mg_python: "3.13", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - task: UsePythonVersion@0
@@ -109,6 +111,7 @@ stages:
             nuget_linux_x86_64_cu128: {mg_target: nuget-linux-x86_64-cu128, mg_python: "3.12", mg_toolkit: redist-linux-x86_64-12.8.1-9146599d}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - bash: bash out/onnxruntime/ci/free-disk.sh
@@ -138,6 +141,7 @@ stages:
             nuget_windows_x86_64_cu128: {mg_target: nuget-windows-x86_64-cu128, mg_python: "3.12", mg_toolkit: redist-windows-x86_64-12.8.1-6a3a874a}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - task: UsePythonVersion@0

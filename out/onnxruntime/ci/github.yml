@@ -61,6 +61,9 @@ jobs:
         with:
           persist-credentials: false
           submodules: recursive
+      - name: Let git read the checkout
+        shell: bash
+        run: git config --global --add safe.directory '*'
       - name: Free disk space
         shell: bash
         run: bash out/onnxruntime/ci/free-disk.sh
@@ -154,6 +157,9 @@ jobs:
         with:
           persist-credentials: false
           submodules: recursive
+      - name: Let git read the checkout
+        shell: bash
+        run: git config --global --add safe.directory '*'
       - name: Free disk space
         shell: bash
         run: bash out/onnxruntime/ci/free-disk.sh

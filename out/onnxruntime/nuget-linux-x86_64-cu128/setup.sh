@@ -8,6 +8,10 @@ shopt -s nullglob globstar
 fail() { echo "error: $*" >&2; exit 1; }
 
 mg_root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../../.." && pwd)
+# Relative paths are the caller's.
+for mg_name in PYTHON CUDA_HOME CUDNN_HOME; do
+  if [[ ${!mg_name:-} == [!/]* && ($mg_name != PYTHON || $PYTHON == */*) ]]; then export "$mg_name=$PWD/${!mg_name}"; fi
+done
 mg_toolchain=${MATRIXGEN_TOOLCHAIN:-$mg_root/.toolchain}
 [[ $mg_toolchain == /* ]] || mg_toolchain=$PWD/$mg_toolchain
 mg_state=$mg_toolchain/nuget-linux-x86_64-cu128-9122e6ff
@@ -39,17 +43,18 @@ download() {
   fail "cannot get ${1##*/} after 3 tries: $problem"
 }
 
+python_version() {
+  "$1" -c 'import sysconfig as s; print(s.get_python_version() + "t" * bool(s.get_config_var("Py_GIL_DISABLED")))'
+}
 # Prints $PYTHON, manylinux's or the one on PATH; with a version, only a Python of that version.
 find_python() {
   local version=${1:-3.12} candidate found
   local tag=cp${version/./}
-  for candidate in "${PYTHON:-}" "/opt/python/${tag%t}-$tag/bin/python" ${1:+"python$1"} python3 python; do
+  [[ -z ${PYTHON:-} ]] || command -v "$PYTHON" >/dev/null || fail "PYTHON is $PYTHON, which is not a program"
+  for candidate in "${PYTHON:-}" "/opt/python/${tag%t}-$tag/bin/python" "$mg_toolchain/python$version/bin/python" \
+    ${1:+"python$1"} python3 python; do
     found=$(command -v "$candidate") || continue
-    if [[ -z $1 || $("$found" -c 'import sysconfig as s
-print(s.get_python_version() + "t" * bool(s.get_config_var("Py_GIL_DISABLED")))' 2>/dev/null) == "$1" ]]; then
-      echo "$found"
-      return
-    fi
+    if [[ -z $1 || $(python_version "$found" 2>/dev/null) == "$1" ]]; then echo "$found"; return; fi
   done
   fail "found no Python $1; install it, or set PYTHON"
 }
@@ -121,6 +126,7 @@ if [[ $mg_cxx == /opt/rh/* ]]; then prepend PATH "${mg_cxx%/*}"; fi
 remember CC "${mg_cxx%g++*}gcc${mg_cxx##*g++}"
 remember CXX "$mg_cxx"
 remember CUDAHOSTCXX "$mg_cxx"
+remember NVCC_CCBIN "$mg_cxx"
 
 mv "$mg_work/state" "$mg_state.sh"
 echo "ready to build nuget-linux-x86_64-cu128"

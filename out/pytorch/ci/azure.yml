@@ -67,6 +67,7 @@ stages:
             wheel_linux_x86_64_cu130_py3_14t: {mg_target: wheel-linux-x86_64-cu130, mg_python: "3.14t", mg_toolkit: redist-linux-x86_64-13.0.2-42c4e883}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - bash: bash out/pytorch/ci/free-disk.sh
@@ -105,6 +106,7 @@ stages:
             wheel_linux_aarch64_cu130_py3_14t: {mg_target: wheel-linux-aarch64-cu130, mg_python: "3.14t", mg_toolkit: redist-linux-aarch64-13.0.2-42c4e883}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - bash: bash out/pytorch/ci/free-disk.sh
@@ -151,6 +153,7 @@ stages:
             wheel_windows_x86_64_cu130_py3_14t: {mg_target: wheel-windows-x86_64-cu130, mg_python: "3.14t", mg_toolkit: redist-windows-x86_64-13.0.2-325ff3ca}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - task: UsePythonVersion@0

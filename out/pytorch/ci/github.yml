@@ -78,6 +78,9 @@ jobs:
         with:
           persist-credentials: false
           submodules: recursive
+      - name: Let git read the checkout
+        shell: bash
+        run: git config --global --add safe.directory '*'
       - name: Free disk space
         shell: bash
         run: bash out/pytorch/ci/free-disk.sh
@@ -130,6 +133,9 @@ jobs:
         with:
           persist-credentials: false
           submodules: recursive
+      - name: Let git read the checkout
+        shell: bash
+        run: git config --global --add safe.directory '*'
       - name: Free disk space
         shell: bash
         run: bash out/pytorch/ci/free-disk.sh

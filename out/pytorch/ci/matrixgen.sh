@@ -11,13 +11,16 @@ if [[ -z $requirement ]]; then
   exit 2
 fi
 venv=${MATRIXGEN_TOOLCHAIN:-.toolchain}/matrixgen
+bin=$venv/bin
+if [[ $OSTYPE == msys || $OSTYPE == cygwin ]]; then bin=$venv/Scripts; fi
 if [[ ! -f $venv/requirement || $(<"$venv/requirement") != "$requirement" ]]; then
-  for python in python3 python /opt/python/cp312-cp312/bin/python python3.12 python3.11; do
+  for python in python3 python /opt/python/cp312-cp312/bin/python python3.12 python3.11 ""; do
+    [[ $python ]] || { echo "error: matrixgen needs Python 3.11 or later, which this machine lacks" >&2; exit 2; }
     if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then break; fi
   done
   "$python" -m venv --clear "$venv"
   echo '*' >"$venv/.gitignore"
-  PATH=$venv/bin:$venv/Scripts:$PATH python -m pip install --quiet -- "$requirement" >&2
+  "$bin/python" -m pip install --quiet -- "$requirement" >&2
   printf %s "$requirement" >"$venv/requirement"
 fi
-PATH=$venv/bin:$venv/Scripts:$PATH exec matrixgen "$@"
+exec "$bin/matrixgen" "$@"

@@ -8,6 +8,10 @@ shopt -s nullglob globstar
 fail() { echo "error: $*" >&2; exit 1; }
 
 mg_root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../../.." && pwd)
+# Relative paths are the caller's.
+for mg_name in PYTHON CUDA_HOME CUDNN_HOME; do
+  if [[ ${!mg_name:-} == [!/]* && ($mg_name != PYTHON || $PYTHON == */*) ]]; then export "$mg_name=$PWD/${!mg_name}"; fi
+done
 mg_toolchain=${MATRIXGEN_TOOLCHAIN:-$mg_root/.toolchain}
 [[ $mg_toolchain == /* ]] || mg_toolchain=$PWD/$mg_toolchain
 mg_state=$mg_toolchain/wheel-linux-x86_64-cu126-3c5c03de
@@ -16,17 +20,18 @@ trap 'rm -rf "$mg_work"' EXIT
 cd "$mg_root"
 mg_dist=$mg_root/dist/wheel-linux-x86_64-cu126
 
+python_version() {
+  "$1" -c 'import sysconfig as s; print(s.get_python_version() + "t" * bool(s.get_config_var("Py_GIL_DISABLED")))'
+}
 # Prints $PYTHON, manylinux's or the one on PATH; with a version, only a Python of that version.
 find_python() {
   local version=${1:-3.10} candidate found
   local tag=cp${version/./}
-  for candidate in "${PYTHON:-}" "/opt/python/${tag%t}-$tag/bin/python" ${1:+"python$1"} python3 python; do
+  [[ -z ${PYTHON:-} ]] || command -v "$PYTHON" >/dev/null || fail "PYTHON is $PYTHON, which is not a program"
+  for candidate in "${PYTHON:-}" "/opt/python/${tag%t}-$tag/bin/python" "$mg_toolchain/python$version/bin/python" \
+    ${1:+"python$1"} python3 python; do
     found=$(command -v "$candidate") || continue
-    if [[ -z $1 || $("$found" -c 'import sysconfig as s
-print(s.get_python_version() + "t" * bool(s.get_config_var("Py_GIL_DISABLED")))' 2>/dev/null) == "$1" ]]; then
-      echo "$found"
-      return
-    fi
+    if [[ -z $1 || $(python_version "$found" 2>/dev/null) == "$1" ]]; then echo "$found"; return; fi
   done
   fail "found no Python $1; install it, or set PYTHON"
 }
@@ -60,7 +65,12 @@ mg_found=$("$mg_nvcc" --version) || fail "cannot run $mg_nvcc; run setup.sh besi
 [[ $mg_found =~ release\ ([0-9]+\.[0-9]+) && ${BASH_REMATCH[1]} == 12.6 ]] ||
   fail "$mg_nvcc is CUDA ${BASH_REMATCH[1]:-of an unknown version}, but the policy pins 12.6; run setup.sh beside this script, or set CUDA_HOME"
 export CUDA_HOME CUDACXX=$mg_nvcc CUDNN_HOME=${CUDNN_HOME:-$CUDA_HOME}
+[[ $(command -v nvcc) -ef $mg_nvcc ]] || PATH=$CUDA_HOME/bin:$PATH
 export CUDNN_ROOT="${CUDNN_HOME}"
+
+# setuptools would keep an extension that was built for other GPUs, or with another CUDA.
+printf '[build_ext]\nforce = 1\n' >"$mg_work/setup.cfg"
+export DIST_EXTRA_CONFIG=${DIST_EXTRA_CONFIG:-$mg_work/setup.cfg}
 
 rm -rf "$mg_dist"
 mkdir -p "$mg_dist"

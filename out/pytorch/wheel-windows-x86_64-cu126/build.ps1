@@ -30,6 +30,16 @@ $mg_root = [IO.Path]::GetFullPath("$PSScriptRoot/../../..").Replace('\', '/')
 $mg_toolchain = [IO.Path]::GetFullPath(($env:MATRIXGEN_TOOLCHAIN ?? "$mg_root/.toolchain"), $PWD.ProviderPath).Replace('\', '/')
 $mg_state = "$mg_toolchain/wheel-windows-x86_64-cu126-b8c8a22f"
 $mg_work = [IO.Directory]::CreateDirectory([IO.Path]::GetTempPath() + [IO.Path]::GetRandomFileName()).FullName
+
+# A script shares the environment of whoever calls it, and one target's variables must not reach the next.
+$mg_environment = [Environment]::GetEnvironmentVariables()
+# Relative paths are the caller's.
+foreach ($mg_item in Get-Item env:PYTHON, env:CUDA_HOME, env:CUDNN_HOME -ErrorAction Ignore) {
+    if ($mg_item.Value -match ($mg_item.Name -eq 'PYTHON' ? '[\\/]' : '.')) {
+        [Environment]::SetEnvironmentVariable($mg_item.Name, [IO.Path]::GetFullPath($mg_item.Value, $PWD.ProviderPath))
+    }
+}
+Push-Location -LiteralPath $mg_root
 $mg_dist = "$mg_root/dist/wheel-windows-x86_64-cu126"
 
 # The files below a folder whose relative paths match a regular expression.
@@ -40,19 +50,19 @@ function Find-File([string]$Folder, [string]$Pattern) {
         Where-Object { [IO.Path]::GetRelativePath($base, $_.FullName).Replace('\', '/') -match $Pattern }
 }
 
+function Get-PythonVersion([string]$Python) {
+    & $Python -c "import sysconfig as s; print(s.get_python_version() + 't' * bool(s.get_config_var('Py_GIL_DISABLED')))"
+}
 # Returns $env:PYTHON or the one on PATH; with a version, only a Python of that version.
 function Find-Python([string]$Version) {
-    foreach ($candidate in @($env:PYTHON, ($Version ? "python$Version" : $null), 'python', 'python3') -ne $null) {
+    foreach ($candidate in @($env:PYTHON, ($Version ? "python$Version" : $null), 'python', 'python3').Where({ $_ })) {
         $found = Get-Command ([WildcardPattern]::Escape($candidate)) -CommandType Application -ErrorAction Ignore | Select-Object -First 1
-        $probe = "import sysconfig as s; print(s.get_python_version() + 't' * bool(s.get_config_var('Py_GIL_DISABLED')))"
-        if ($found -and (-not $Version -or (& $found.Source -c $probe) -eq $Version)) { return $found.Source }
+        if (-not $found -and $candidate -eq $env:PYTHON) { throw "PYTHON is $candidate, which is not a program" }
+        if ($found -and (-not $Version -or (Get-PythonVersion $found.Source) -eq $Version)) { return $found.Source }
     }
     throw "found no Python $Version; install it, or set PYTHON"
 }
 
-# A script shares the environment of whoever calls it, and one target's variables must not reach the next.
-$mg_environment = [Environment]::GetEnvironmentVariables()
-Push-Location -LiteralPath $mg_root
 try {
     # The toolchain that setup.ps1 installed, or else this machine's own.
     if (Test-Path -LiteralPath "$mg_state.ps1") { . "$mg_state.ps1" }
@@ -81,8 +91,15 @@ try {
     }
     $env:CUDA_HOME = $env:CUDA_PATH = ($mg_home ?? (Split-Path (Split-Path $mg_nvcc))).Replace('\', '/')
     $env:CUDACXX = $mg_nvcc
+    if ((Get-Command nvcc -ErrorAction Ignore | ForEach-Object Source) -ne (Convert-Path -LiteralPath $mg_nvcc)) {
+        $env:PATH = "$env:CUDA_HOME/bin" + [IO.Path]::PathSeparator + $env:PATH
+    }
     $env:CUDNN_HOME = ($env:CUDNN_HOME ?? $env:CUDA_HOME).Replace('\', '/')
     $env:CUDNN_ROOT = "${env:CUDNN_HOME}"
+
+    # setuptools would keep an extension that was built for other GPUs, or with another CUDA.
+    Set-Content -LiteralPath "$mg_work/setup.cfg" '[build_ext]', 'force = 1'
+    $env:DIST_EXTRA_CONFIG ??= "$mg_work/setup.cfg"
 
     if (Test-Path -LiteralPath $mg_dist) { Remove-Item -LiteralPath $mg_dist -Recurse -Force }
     $null = [IO.Directory]::CreateDirectory($mg_dist)

@@ -30,14 +30,25 @@ $mg_root = [IO.Path]::GetFullPath("$PSScriptRoot/../../..").Replace('\', '/')
 $mg_toolchain = [IO.Path]::GetFullPath(($env:MATRIXGEN_TOOLCHAIN ?? "$mg_root/.toolchain"), $PWD.ProviderPath).Replace('\', '/')
 $mg_state = "$mg_toolchain/wheel-windows-x86_64-cu128-75cf5224"
 $mg_work = [IO.Directory]::CreateDirectory([IO.Path]::GetTempPath() + [IO.Path]::GetRandomFileName()).FullName
+
+# A script shares the environment of whoever calls it, and one target's variables must not reach the next.
+$mg_environment = [Environment]::GetEnvironmentVariables()
+# Relative paths are the caller's.
+foreach ($mg_item in Get-Item env:PYTHON, env:CUDA_HOME, env:CUDNN_HOME -ErrorAction Ignore) {
+    if ($mg_item.Value -match ($mg_item.Name -eq 'PYTHON' ? '[\\/]' : '.')) {
+        [Environment]::SetEnvironmentVariable($mg_item.Name, [IO.Path]::GetFullPath($mg_item.Value, $PWD.ProviderPath))
+    }
+}
+Push-Location -LiteralPath $mg_root
 $mg_lines = [Collections.Generic.List[string]]@()
 
 function Format-Literal([string]$Text) { "'" + [Management.Automation.Language.CodeGeneration]::EscapeSingleQuotedStringContent($Text) + "'" }
 function Save-Variable([string]$Name, [string]$Value) {
     $mg_lines.Add("[Environment]::SetEnvironmentVariable($(Format-Literal $Name), $(Format-Literal $Value))")
 }
-function Save-Path([string[]]$Folders) {
-    $mg_lines.Add("`$env:PATH = $(Format-Literal (($Folders + '') -join [IO.Path]::PathSeparator)) + `$env:PATH")
+function Save-Path([string]$Name, [string[]]$Before = @(), [string[]]$After = @()) {
+    $items = @($Before.ForEach({ Format-Literal $_ })) + "`$env:$Name" + $After.ForEach({ Format-Literal $_ })
+    $mg_lines.Add("`$env:$Name = @($($items -join ', ')).Where({ `$_ }) -join [IO.Path]::PathSeparator")
 }
 
 # Downloads a URL to a file unless it is there already. With a SHA-256, a file that differs is never kept.
@@ -102,7 +113,7 @@ try {
         }
     }
     'CUDA_HOME', 'CUDNN_HOME' | ForEach-Object { Save-Variable $_ $mg_cuda }
-    Save-Path "$mg_cuda/bin", "$mg_cuda/bin/x64"
+    Save-Path PATH "$mg_cuda/bin", "$mg_cuda/bin/x64"
 
     # The newest MSVC toolset 14.10 to 14.49, in any Visual Studio.
     $mg_vswhere = Get-Command vswhere, "${env:ProgramFiles(x86)}/Microsoft Visual Studio/Installer/vswhere.exe" -ErrorAction Ignore | Select-Object -First 1
@@ -123,7 +134,10 @@ try {
     foreach ($mg_line in @($mg_variables) -match '^\w+=') {
         $mg_name, $mg_value = $mg_line -split '=', 2
         if ($mg_name -eq 'PATH') {
-            Save-Path @($mg_value.Split([IO.Path]::PathSeparator).Where({ $_ -and $_ -notin $env:PATH.Split([IO.Path]::PathSeparator) }))
+            # Visual Studio's own CMake comes last, and must not hide a newer one.
+            $mg_old, $mg_new = $env:PATH.Split([IO.Path]::PathSeparator), $mg_value.Split([IO.Path]::PathSeparator)
+            $mg_front = $mg_new.Where({ $_ -and $_ -in $mg_old }, 'Until')
+            Save-Path PATH $mg_front $mg_new.Where({ $_ -notin $mg_old -and $_ -notin $mg_front })
         } elseif ($mg_value -cne [Environment]::GetEnvironmentVariable($mg_name)) {
             Save-Variable $mg_name $mg_value
         }
@@ -135,5 +149,8 @@ try {
     [IO.File]::WriteAllLines("$mg_state.ps1", $mg_lines)
     'ready to build wheel-windows-x86_64-cu128'
 } finally {
+    Pop-Location
     Remove-Item -LiteralPath $mg_work -Recurse -Force
+    (Get-ChildItem env:).Where({ -not $mg_environment.Contains($_.Name) }).ForEach({ Remove-Item -LiteralPath "env:$($_.Name)" })
+    $mg_environment.GetEnumerator().ForEach({ [Environment]::SetEnvironmentVariable($_.Key, $_.Value) })
 }

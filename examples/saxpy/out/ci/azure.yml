@@ -47,6 +47,7 @@ stages:
             wheel_linux_x86_64_cu129_py3_11: {mg_target: wheel-linux-x86_64-cu129, mg_python: "3.11"}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - bash: bash out/ci/free-disk.sh
@@ -69,6 +70,7 @@ stages:
             wheel_windows_x86_64_cu129_py3_11: {mg_target: wheel-windows-x86_64-cu129, mg_python: "3.11"}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - task: UsePythonVersion@0
@@ -95,6 +97,7 @@ stages:
             nuget_linux_x86_64_cu129: {mg_target: nuget-linux-x86_64-cu129, mg_python: "3.12"}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - bash: bash out/ci/free-disk.sh
@@ -120,6 +123,7 @@ stages:
             nuget_windows_x86_64_cu129: {mg_target: nuget-windows-x86_64-cu129, mg_python: "3.12"}
         steps:
           - checkout: self
+            clean: "true"
             submodules: recursive
             fetchDepth: "1"
           - task: UsePythonVersion@0

@@ -8,6 +8,10 @@ shopt -s nullglob globstar
 fail() { echo "error: $*" >&2; exit 1; }
 
 mg_root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd)
+# Relative paths are the caller's.
+for mg_name in PYTHON CUDA_HOME CUDNN_HOME; do
+  if [[ ${!mg_name:-} == [!/]* && ($mg_name != PYTHON || $PYTHON == */*) ]]; then export "$mg_name=$PWD/${!mg_name}"; fi
+done
 mg_toolchain=${MATRIXGEN_TOOLCHAIN:-$mg_root/.toolchain}
 [[ $mg_toolchain == /* ]] || mg_toolchain=$PWD/$mg_toolchain
 mg_state=$mg_toolchain/nuget-linux-x86_64-cu129-e9a16cf8
@@ -41,6 +45,7 @@ mg_found=$("$mg_nvcc" --version) || fail "cannot run $mg_nvcc; run setup.sh besi
 [[ $mg_found =~ release\ ([0-9]+\.[0-9]+) && ${BASH_REMATCH[1]} == 12.9 ]] ||
   fail "$mg_nvcc is CUDA ${BASH_REMATCH[1]:-of an unknown version}, but the policy pins 12.9; run setup.sh beside this script, or set CUDA_HOME"
 export CUDA_HOME CUDACXX=$mg_nvcc CUDNN_HOME=${CUDNN_HOME:-$CUDA_HOME}
+[[ $(command -v nvcc) -ef $mg_nvcc ]] || PATH=$CUDA_HOME/bin:$PATH
 
 mg_version=1.0.0
 

@@ -8,6 +8,10 @@ shopt -s nullglob globstar
 fail() { echo "error: $*" >&2; exit 1; }
 
 mg_root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd)
+# Relative paths are the caller's.
+for mg_name in PYTHON CUDA_HOME CUDNN_HOME; do
+  if [[ ${!mg_name:-} == [!/]* && ($mg_name != PYTHON || $PYTHON == */*) ]]; then export "$mg_name=$PWD/${!mg_name}"; fi
+done
 mg_toolchain=${MATRIXGEN_TOOLCHAIN:-$mg_root/.toolchain}
 [[ $mg_toolchain == /* ]] || mg_toolchain=$PWD/$mg_toolchain
 mg_state=$mg_toolchain/nuget-linux-x86_64-cu129-e9a16cf8
@@ -68,6 +72,7 @@ remember CUDNN_HOME "$mg_cuda"
 remember CC "${mg_cxx%g++}gcc"
 remember CXX "$mg_cxx"
 remember CUDAHOSTCXX "$mg_cxx"
+remember NVCC_CCBIN "$mg_cxx"
 prepend PATH "$mg_cuda/bin"
 prepend CPATH "$mg_cuda/targets/x86_64-linux/include"
 prepend LIBRARY_PATH "$mg_cuda/targets/x86_64-linux/lib"

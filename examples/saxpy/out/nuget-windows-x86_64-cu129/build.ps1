@@ -30,6 +30,16 @@ $mg_root = [IO.Path]::GetFullPath("$PSScriptRoot/../..").Replace('\', '/')
 $mg_toolchain = [IO.Path]::GetFullPath(($env:MATRIXGEN_TOOLCHAIN ?? "$mg_root/.toolchain"), $PWD.ProviderPath).Replace('\', '/')
 $mg_state = "$mg_toolchain/nuget-windows-x86_64-cu129-4f2513db"
 $mg_work = [IO.Directory]::CreateDirectory([IO.Path]::GetTempPath() + [IO.Path]::GetRandomFileName()).FullName
+
+# A script shares the environment of whoever calls it, and one target's variables must not reach the next.
+$mg_environment = [Environment]::GetEnvironmentVariables()
+# Relative paths are the caller's.
+foreach ($mg_item in Get-Item env:PYTHON, env:CUDA_HOME, env:CUDNN_HOME -ErrorAction Ignore) {
+    if ($mg_item.Value -match ($mg_item.Name -eq 'PYTHON' ? '[\\/]' : '.')) {
+        [Environment]::SetEnvironmentVariable($mg_item.Name, [IO.Path]::GetFullPath($mg_item.Value, $PWD.ProviderPath))
+    }
+}
+Push-Location -LiteralPath $mg_root
 $mg_dist = "$mg_root/dist/nuget-windows-x86_64-cu129"
 
 # The files below a folder whose relative paths match a regular expression.
@@ -40,9 +50,6 @@ function Find-File([string]$Folder, [string]$Pattern) {
         Where-Object { [IO.Path]::GetRelativePath($base, $_.FullName).Replace('\', '/') -match $Pattern }
 }
 
-# A script shares the environment of whoever calls it, and one target's variables must not reach the next.
-$mg_environment = [Environment]::GetEnvironmentVariables()
-Push-Location -LiteralPath $mg_root
 try {
     # The toolchain that setup.ps1 installed, or else this machine's own.
     if (Test-Path -LiteralPath "$mg_state.ps1") { . "$mg_state.ps1" }
@@ -70,6 +77,9 @@ try {
     }
     $env:CUDA_HOME = $env:CUDA_PATH = ($mg_home ?? (Split-Path (Split-Path $mg_nvcc))).Replace('\', '/')
     $env:CUDACXX = $mg_nvcc
+    if ((Get-Command nvcc -ErrorAction Ignore | ForEach-Object Source) -ne (Convert-Path -LiteralPath $mg_nvcc)) {
+        $env:PATH = "$env:CUDA_HOME/bin" + [IO.Path]::PathSeparator + $env:PATH
+    }
     $env:CUDNN_HOME = ($env:CUDNN_HOME ?? $env:CUDA_HOME).Replace('\', '/')
 
     $mg_version = '1.0.0'
