@@ -15,7 +15,6 @@ from matrixgen.units import format_size
 _HOSTED_MINUTES = 360
 # Both services run their steps with a Node.js that they mount into the container.
 _NODE_GLIBC = (2, 28)
-_ARM_ONLY = ("manylinux_2_39",)
 # Sixteen compilers have exhausted 16 GB; twice that room for each is the least worth trying.
 _LEAST_MEMORY_PER_COMPILER = 2 * 10**9
 
@@ -49,14 +48,14 @@ def check_publishing(project: Project) -> Iterator[Finding]:
         if target.package == "wheel":
             local = packages.local_version(target)
             name = (re.sub(r"[-_.]+", "-", packages.wheel_name(target) or "").lower(), local)
-            advice = 'set wheel.name = "NAME-cu{cuda_major}", or wheel.local_version on an index of your own'
+            advice = 'set wheel.name = "NAME-{cuda_tag}", or wheel.local_version on an index of your own'
             if local and not target.registry.url:
                 message = f"PyPI refuses local versions such as +{local}."
                 yield finding("publish-conflict", target, place, message, "use wheel.name, or set publish.pypi.url")
         else:
             source, text = packages.nuget_version(target)
             name = (packages.nuget_id(project, target).lower(), source == "text" and text.partition("+")[0].lower())
-            advice = 'set nuget.id = "NAME.Cuda{cuda_major}"'
+            advice = 'set nuget.id = "NAME.{cuda_tag}"'
         first = first_with_name.setdefault((target.package, target.platform, target.registry.url, *name), target)
         if first is not target:
             # Custom steps may name their variants in ways that the policy does not show.
@@ -119,7 +118,7 @@ def _check_image(project: Project, target: Target) -> Iterator[Finding]:
     if image.glibc < _NODE_GLIBC:
         message = f"The services' own steps need glibc {dotted(_NODE_GLIBC)}, and cannot run in {image.name}."
         advice = 'use manylinux_2_28, or set ci.container = false and toolchain.source = "conda"'
-    elif image.name in _ARM_ONLY and target.platform.cpu != "aarch64":
+    elif image.arm_only and target.platform.cpu != "aarch64":
         message, advice = f"There is no {image.name} image for {target.platform.cpu}.", "set ci.container"
     else:
         return

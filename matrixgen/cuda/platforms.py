@@ -28,6 +28,7 @@ class Manylinux(NamedTuple):
     glibc: Version
     gcc: int
     tag: str
+    arm_only: bool = False
 
     def image(self, cpu: str) -> str:
         return f"quay.io/pypa/{self.name}_{cpu}:{self.tag}"
@@ -41,7 +42,7 @@ def platforms() -> dict[str, Platform]:
 @cache
 def manylinuxes() -> dict[str, Manylinux]:
     rows = read_data("packaging")["manylinux"]
-    return {name: Manylinux(name, parse_version(row["glibc"]), row["gcc"], row["tag"]) for name, row in rows.items()}
+    return {name: Manylinux(name, **row | {"glibc": parse_version(row["glibc"])}) for name, row in rows.items()}
 
 
 def pypi_names(cuda_major: int) -> dict[str, str]:

@@ -6,7 +6,7 @@ from matrixgen.cuda.catalog import read_data
 from matrixgen.cuda.versions import Version, dotted
 
 BASE = "https://developer.download.nvidia.com/compute"
-# NVIDIA's manifests start here; older toolkits come only as installers.
+# From here on every release has a manifest; some older ones come only as installers.
 FIRST_CUDA = (11, 4, 2)
 # conda-forge splits the toolkit into components from here on.
 FIRST_CONDA_CUDA = (12, 0)
@@ -31,8 +31,8 @@ def component_name(text: str) -> str:
 def components(cuda: Version, os: str, extra: Iterable[str] = ()) -> tuple[str, ...]:
     """What compiling and linking need, then what the policy adds."""
     cccl = "cccl" if cuda >= (13, 3) else "cuda_cccl"
-    # Before 11.7 the CCCL headers came with the runtime.
-    names = ["cuda_nvcc", "cuda_cudart", *[cccl] * (cuda >= (11, 7))]
+    # No manifest before 11.6 is known to list the CCCL headers apart.
+    names = ["cuda_nvcc", "cuda_cudart", *[cccl] * (cuda >= (11, 6))]
     if cuda >= (13,):
         names += ["cuda_crt", "libnvvm"]
     names += [cccl if name.endswith("cccl") else name for name in extra]

@@ -16,7 +16,8 @@ def _name(target: Target, template: str, *key: str) -> str:
     try:
         return package_name(variables_of(target).fixed(template, *key))
     except BadValueError as error:
-        raise InputError.at(target.place(*key), f"{'.'.join(key)}: {error.cause}", error.help) from None
+        advice = "a placeholder is written as {cuda_major} or {cuda_tag}" if "{" in error.cause else error.help
+        raise InputError.at(target.place(*key), f"{'.'.join(key)}: {error.cause}", advice) from None
 
 
 def slug(name: str) -> str:

@@ -86,7 +86,7 @@ def needs_gcc_toolset(target: Target) -> bool:
     """Whether the manylinux image's own GCC is unfit, so that the setup script has to install another."""
     lowest, highest = toolchain.gcc_range(target)
     fits = lowest <= manylinuxes()[target.settings.wheel.manylinux].gcc <= highest
-    return target.platform.os == "linux" and target.settings.toolchain.source != "conda" and not fits
+    return target.platform.os == "linux" and not fits
 
 
 def label_arguments(target: Target) -> list[str]:

@@ -44,7 +44,7 @@ def test_the_manifest_is_that_of_the_pin_and_not_of_the_axis(online, server):
 
 
 def test_a_toolkit_from_before_the_manifests(online):
-    assert "manifests start with 11.4.2" in pin_findings(online("", cuda="11.2.2"))[0]["help"]
+    assert "some have none before 11.4.2" in pin_findings(online("", cuda="11.2.2"))[0]["help"]
 
 
 def test_every_component_must_be_there_for_the_platform(online, server):

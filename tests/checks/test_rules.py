@@ -99,7 +99,7 @@ UNVERIFIED = [
     Row("driver-too-old", "warning", "A100", 4, DRIVER + 'gpus.archs = "75"', "610", "615", "13.4.1"),
     Row("driver-too-old", "warning", "L20", 4, DRIVER + 'gpus.archs = "75"', "565", "570", require="L20"),
     Row("driver-too-old", "warning", None, 4, "gpus.min_driver = 580\n" + CUDNN, "9.26.0.51", "9.25.1.1", "13.0.2"),
-    Row("driver-too-old", "warning", None, 4, DRIVER, "570", "580", "14.0"),
+    Row("driver-too-old", "warning", None, 4, DRIVER, "615", "620", "14.0"),
     Row("host-compiler", "warning", None, 4, "toolchain.msvc = %s\n" + WINDOWS, "14.60", "14.50", "13.2.0"),
     Row("host-compiler", "warning", None, 4, "toolchain.msvc = %s\n" + WINDOWS, "14.30", "14.29", "11.4.4"),
     Row("host-compiler", "warning", None, 4, "toolchain.gcc = %s", "11", "10", "11.5.2"),

@@ -138,7 +138,7 @@ def test_budget_applies_to_the_repaired_wheel(shell, size, fits):
 
 def test_abi3_refuses_a_wheel_for_one_python(shell):
     for name in ("python", "python3"):
-        body = "print('abi3') if '-c' in args else write(after('--wheel-dir') + '/demo-1-cp310-cp310-any.whl')"
+        body = "print('3.10') if '-c' in args else write(after('--wheel-dir') + '/demo-1-cp310-cp310-any.whl')"
         shell.machine.add(name, body)
     done = shell.machine.run(
         shell.script("build", 'wheel = { abi3 = true, repair = false, python = ["3.12", "3.10"] }')
@@ -252,3 +252,11 @@ def test_setuptools_builds_again_when_only_the_policy_changed(shell):
         assert done.returncode == 0, done.text
     with zipfile.ZipFile(next(Path("dist", shell.target()).iterdir())) as wheel:
         assert b"75-real;80-real;90-real" in wheel.read(wheel.namelist()[0])
+
+
+def test_abi3_stops_before_building_with_too_old_a_python(shell):
+    for name in ("python", "python3"):
+        shell.machine.add(name, "print('3.9')")
+    done = shell.machine.run(shell.script("build", 'wheel = { abi3 = true, python = ["3.12", "3.10"] }'))
+    assert "wheel.abi3 needs Python 3.10 or later" in done.text
+    assert not Path("dist").exists()

@@ -1,6 +1,7 @@
 """The example, built for real: nvcc, CMake, auditwheel and dotnet, driven by what is rendered."""
 
 import re
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from matrixgen.cuda.spellings import parse_list
+from tests.conftest import REPO
 
 WHEEL, NUGET = "wheel-linux-x86_64-cu129", "nuget-linux-x86_64-cu129"
 
@@ -78,6 +80,15 @@ def test_an_azure_row_runs_through_to_a_package_that_dotnet_restores(saxpy, cli,
     )
     (row,) = job["strategy"]["matrix"].values()
     commands = [re.sub(r"\$\((mg_\w+)\)", lambda m: row[m[1]], step["bash"]) for step in job["steps"] if "bash" in step]
+    # This row installs matrixgen from a git URL, and the other from a wheel.
+    source = tmp_path / "source"
+    for folder in ("matrixgen", "templates"):
+        shutil.copytree(REPO / folder, source / folder)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(REPO / name, source)
+    for command in ("init", "add .", "-c user.name=a -c user.email=a@example.com commit -m a"):
+        tools.run("git", *command.split(), cwd=source)
+    edit_policy(saxpy, cli, "[wheel]", f'[ci]\nmatrixgen = "git+{source.as_uri()}"\n\n[wheel]')
     assert "0 errors" in runner(commands, saxpy)[-1]
 
     package = saxpy / "dist" / NUGET / "Saxpy.linux-x64.1.0.0.nupkg"

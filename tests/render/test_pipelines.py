@@ -384,3 +384,8 @@ def test_the_pull_request_step_puts_the_diff_in_the_summary(render, tmp_path, se
     done = subprocess.run(["bash", "-c", command], env=os.environ | env, capture_output=True, text=True, check=True)
     assert "V100" in summary.read_text()
     assert done.stdout == (f"##vso[task.uploadsummary]{summary}\n" if service == "azure" else "")
+
+
+@pytest.mark.parametrize(("more", "warns"), [("", False), ('ci.azure.path = "a.yml"', True)])
+def test_a_pipeline_without_its_scripts_warns_once_it_is_in_place(render, more, warns):
+    assert ("warning[ci-limit]" in render(f'output.only = "azure"\n{more}').out) == warns

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import tarfile
 import threading
 import zipfile
@@ -307,3 +308,11 @@ def test_conda_on_windows_gives_msvc_its_folders_and_the_caller_nothing(host, tm
     assert f"{env['CUDA_HOME']}/include/targets/x64" in env["INCLUDE"].split(":")
     assert env["LIB"].split(":") == [f"{env['CUDA_HOME']}/lib", f"{env['CUDA_HOME']}/lib/x64"]
     assert "CONDA_OVERRIDE_CUDA" not in env
+
+
+@pytest.mark.parametrize(("env", "compiler"), [({}, "conda-linux-gnu-g++"), ({"AUDITWHEEL_PLAT": "x"}, "/bin/g++")])
+def test_conda_s_gcc_gives_way_to_that_of_a_manylinux_image(bash, env, compiler):
+    bash.machine.add("micromamba", "write(after('--prefix') + '/bin/x86_64-conda-linux-gnu-g++')")
+    bash.machine.add("g++", "print(14)")
+    assert bash.machine.run(bash.script("setup", CONDA), env=env).returncode == 0
+    assert re.search("export CXX=(.*)", next(Path(".toolchain").glob("*.sh")).read_text())[1].endswith(compiler)

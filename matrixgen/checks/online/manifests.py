@@ -47,7 +47,7 @@ def _below(node: object, *keys: str) -> dict[str, Any]:
 
 def _judge_cuda(manifest: dict[str, Any] | None, target: Target) -> Answer:
     if manifest is None:
-        too_old = f'manifests start with {dotted(redist.FIRST_CUDA)}; set toolchain.source = "system"'
+        too_old = f'some have none before {dotted(redist.FIRST_CUDA)}; set toolchain.source = "system"'
         advice = too_old if target.cuda < redist.FIRST_CUDA else _NO_MANIFEST
         return Answer(ABSENT, f"there is no redistrib_{dotted(target.cuda)}.json", advice)
     platform = target.platform

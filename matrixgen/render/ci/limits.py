@@ -11,7 +11,11 @@ _MAX_WORKFLOW_BYTES = 500_000
 
 def check_pipelines(project: Project) -> Iterator[Finding]:
     only, document = project.policy.output.only, project.document
-    if "scripts" not in only and {"github", "azure"} & set(only):
+    # A project that has put neither in place may want only the variables template.
+    placed = [
+        service for service in ("github", "azure") if service in only and getattr(project.policy.ci, service).path
+    ]
+    if placed and "scripts" not in only:
         message = "The pipelines run the setup and build scripts, which output.only leaves out."
         yield Finding("ci-limit", WARNING, message, "add scripts to the list", document.place("output", "only"))
     if "github" in only and (size := len(workflow(project).encode())) > _MAX_WORKFLOW_BYTES:

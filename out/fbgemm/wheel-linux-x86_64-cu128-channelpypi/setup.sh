@@ -66,6 +66,7 @@ mg_cuda=$mg_toolchain/redist-linux-x86_64-12.8.1-f325e53a
 unpack() {
   local base=${mg_mirror%/}/$1/redist python path sha256
   python=$(find_python "")
+  echo "reading redistrib_$2.json; toolchain.source and toolchain.mirror choose where from"
   download "$base/redistrib_$2.json" "$mg_work/manifest.json"
   "$python" - "$mg_work/manifest.json" "${@:2}" >"$mg_work/archives" <<'PYTHON'
 import json, sys

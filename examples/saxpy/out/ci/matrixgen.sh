@@ -11,6 +11,8 @@ if [[ -z $requirement ]]; then
   exit 2
 fi
 venv=${MATRIXGEN_TOOLCHAIN:-.toolchain}/matrixgen
+# pip builds from source in another folder, where a relative path would not lead to its Python.
+[[ $venv == /* || $venv == ?:* ]] || venv=$PWD/$venv
 bin=$venv/bin
 if [[ $OSTYPE == msys || $OSTYPE == cygwin ]]; then bin=$venv/Scripts; fi
 if [[ ! -f $venv/requirement || $(<"$venv/requirement") != "$requirement" ]]; then

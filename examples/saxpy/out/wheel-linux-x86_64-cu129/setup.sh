@@ -65,17 +65,38 @@ if [[ ! -f $mg_cuda/complete ]]; then
     fail "conda could not install the toolchain; 'matrixgen check --online' tells which pin it lacks"
   touch "$mg_cuda/complete"
 fi
-mg_compilers=("$mg_cuda"/bin/*-conda-linux-gnu-g++)
-mg_cxx=${mg_compilers[0]:-g++}
 remember CUDA_HOME "$mg_cuda"
 remember CUDNN_HOME "$mg_cuda"
-remember CC "${mg_cxx%g++}gcc"
-remember CXX "$mg_cxx"
-remember CUDAHOSTCXX "$mg_cxx"
-remember NVCC_CCBIN "$mg_cxx"
 prepend PATH "$mg_cuda/bin"
 prepend CPATH "$mg_cuda/targets/x86_64-linux/include"
 prepend LIBRARY_PATH "$mg_cuda/targets/x86_64-linux/lib"
+
+# Prints the first GCC 6 to 14 that this machine has.
+find_gcc() {
+  local candidate found major
+  for candidate in "${CXX:-}" g++ /opt/rh/*/root/usr/bin/g++ $(seq -f 'g++-%g' 14 -1 6); do
+    found=$(command -v "$candidate") && [[ $found == *g++* && $found != *clang* ]] || continue
+    major=$("$found" -dumpversion) || continue
+    if ((${major%%.*} >= 6 && ${major%%.*} <= 14)); then echo "$found"; return; fi
+  done
+  return 1
+}
+# C++ from conda's GCC needs a newer libstdc++ than manylinux allows, so the image's GCC, or yours, comes first.
+mg_compilers=("$mg_cuda"/bin/*-conda-linux-gnu-g++)
+if [[ -z ${AUDITWHEEL_PLAT:-}${CXX:-} && ${mg_compilers[0]:-} ]]; then
+  mg_cxx=${mg_compilers[0]}
+elif ! mg_cxx=$(find_gcc); then
+  # Only a manylinux image, which sets this variable, is ours to change.
+  [[ ${AUDITWHEEL_PLAT:-} ]] || fail "found no GCC 6 to 14 for CUDA 12.9; install one, or set CXX"
+  mg_install=(yum install --assumeyes gcc-toolset-14-gcc-c++)
+  if ((EUID)); then sudo -n "${mg_install[@]}"; else "${mg_install[@]}"; fi
+  mg_cxx=$(find_gcc) || fail "gcc-toolset-14 did not bring GCC 6 to 14"
+fi
+if [[ $mg_cxx == /opt/rh/* ]]; then prepend PATH "${mg_cxx%/*}"; fi
+remember CC "${mg_cxx%g++*}gcc${mg_cxx##*g++}"
+remember CXX "$mg_cxx"
+remember CUDAHOSTCXX "$mg_cxx"
+remember NVCC_CCBIN "$mg_cxx"
 
 # manylinux drops older Pythons, 3.13t among them, but its uv can bring them.
 if [[ ${AUDITWHEEL_PLAT:-} && ${1:-} && -z ${PYTHON:-} ]] && ! command -v "python$1" >/dev/null; then
