@@ -1,15 +1,15 @@
 """Time `fit` on one target of the newest toolkit, with every one of its codes in play.
 
 Each case is also given as a ratio to estimating and checking one list, which is what brute force would do for each.
-Run it as `python benchmarks/fit_search.py`.
+Run it as `python -m benchmarks.fit_search`.
 """
 
 import random
 import statistics
-import time
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.timing import cpu_seconds
 from matrixgen.checks.run import check_target
 from matrixgen.cuda.catalog import builtin
 from matrixgen.cuda.spellings import cmake_list, parse_list
@@ -72,13 +72,6 @@ def measurements_of(target, builds, rng):
     )
 
 
-def seconds(work, *arguments):
-    """Processor time, which other load on the machine disturbs least."""
-    start = time.process_time()
-    work(*arguments)
-    return time.process_time() - start
-
-
 def try_lists(target, measurements, count):
     for _ in range(count):
         candidate = with_codes(target, target.codes)
@@ -96,8 +89,8 @@ def main():
             measurements = measurements_of(target, builds, random.Random(seed))
             for share in SHARES:
                 project = project_of(codes, kernels, int(estimate(target, measurements).bytes * share))
-                times.append(seconds(fit, project, project.targets[0], measurements))
-        one_list = seconds(try_lists, target, measurements, 200) / 200
+                times.append(cpu_seconds(fit, project, project.targets[0], measurements))
+        one_list = cpu_seconds(try_lists, target, measurements, 200) / 200
         print(f"{name:<38}{statistics.median(times):>9.2f}{max(times):>9.2f}{max(times) / one_list:>18.0f}", flush=True)
 
 

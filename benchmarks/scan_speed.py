@@ -1,6 +1,6 @@
 """Time `matrixgen scan` on 20,000 files, against one `grep` over the same files.
 
-    python benchmarks/scan_speed.py CHECKOUT...
+    python -m benchmarks.scan_speed CHECKOUT...
 
 The checkouts are copied as often as it takes, so the files have the sizes and the contents of real ones.
 """
@@ -10,8 +10,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from benchmarks.timing import MIB, run
 
 FILES = 20_000
 RUNS = 3
@@ -33,14 +34,9 @@ def fill(folder: Path, checkouts: list[Path]) -> list[Path]:
 
 
 def fastest(command: list[str], folder: Path) -> tuple[float, str]:
-    times = []
-    for _ in range(RUNS):
-        start = time.perf_counter()
-        done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
-        times.append(time.perf_counter() - start)
-        if done.returncode > 1:
-            sys.exit(done.stderr.decode())
-    return min(times), done.stdout.decode(errors="replace")
+    """Status 1 is grep's for no match, and scan's for a faulty list."""
+    best = min(run(*command, cwd=folder, highest_status=1) for _ in range(RUNS))
+    return best.wall, best.output.decode(errors="replace")
 
 
 def main() -> None:
@@ -49,7 +45,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         copies = fill(folder, [Path(checkout).resolve() for checkout in sys.argv[1:]])
-        print(f"{len(copies)} files, {sum(path.stat().st_size for path in copies) / 2**20:.0f} MiB; best of {RUNS}")
+        print(f"{len(copies)} files, {sum(path.stat().st_size for path in copies) / MIB:.0f} MiB; best of {RUNS}")
         grep, _ = fastest(["grep", "-rIiEc", r"cud(a|nn).*[0-9]|arch.*[0-9]|sm_?[0-9]", "."], folder)
         print(f"grep: {grep:.1f} s")
         for label in ("a plain folder", "a git repository"):

@@ -26,14 +26,21 @@ def compile_package() -> None:
     compileall.compile_dir(Path(matrixgen.__file__).parent, quiet=1)
 
 
-def run(*command: object, cwd: Path | None = None) -> Run:
+def run(*command: object, cwd: Path | None = None, highest_status: int = 0) -> Run:
     start = time.perf_counter()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, cwd=cwd) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if not 0 <= os.waitstatus_to_exitcode(status) <= highest_status:
         sys.exit(f"{command} failed")
     return Run(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output)
+
+
+def cpu_seconds(work, *arguments) -> float:
+    """For work in this process. Other load on the machine disturbs processor time least."""
+    start = time.process_time()
+    work(*arguments)
+    return time.process_time() - start
 
 
 def report(name: str, runs: list[Run]) -> Run:
