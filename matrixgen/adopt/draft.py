@@ -1,7 +1,7 @@
 """A first policy before it is text: what is known or guessed about each target, and how that is written down."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from matrixgen.checks.findings import Finding
@@ -40,11 +40,19 @@ Cell = tuple[str, str, str]  # A value for each of AXES.
 
 
 @dataclass(frozen=True)
+class Fault:
+    """An error of the released files, and the cells that have it; none if it is about the whole policy."""
+
+    finding: Finding
+    cells: Collection[Cell]
+
+
+@dataclass(frozen=True)
 class Draft:
     settings: Settings
     cells: Mapping[Cell, Settings]
     axis_notes: Settings  # Only the notes count; the values come from the cells.
-    waived: tuple[Finding, ...] = ()
+    waived: tuple[Fault, ...] = ()
 
 
 def promised_gpus(capabilities: Iterable[Capability], platform: str, cudnn_release: Version = ()) -> list[str]:
@@ -77,11 +85,16 @@ def policy_text(draft: Draft) -> str:
             table[key] = setting
     parts = [_HEAD, *_tables(base | dict(draft.settings))]
     parts += ["[[override]]\n" + _lines(settings) for settings in overrides.values()]
-    for finding in draft.waived:
-        subject = {"subject": Setting(finding.subject)} if finding.subject else {}
-        reason = {"reason": Setting("The released files have this fault.", finding.message, guessed=True)}
-        parts.append("[[waive]]\n" + _lines({"rule": Setting(finding.rule), **subject, **reason}))
+    parts += [waiver for fault in draft.waived for waiver in _waivers(fault, list(cells))]
     return "\n".join(parts)
+
+
+def _waivers(fault: Fault, cells: list[Cell]) -> Iterator[str]:
+    finding = fault.finding
+    for when in _selectors([cell for cell in cells if cell in fault.cells] or cells, cells):
+        keys = {"rule": finding.rule, "subject": finding.subject, "when": when}
+        reason = Setting("The released files have this fault.", finding.message, guessed=True)
+        yield "[[waive]]\n" + _lines({key: Setting(value) for key, value in keys.items() if value} | {"reason": reason})
 
 
 def _order(value: str) -> tuple[Version, bool, str]:

@@ -2,24 +2,22 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Sequence
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from matrixgen.adopt.draft import USUAL_CUDA, Cell, Draft, Setting, promised_gpus
-from matrixgen.binaries.contents import Contents
+from matrixgen.binaries.contents import Contents, kernel_codes
 from matrixgen.binaries.metadata import manylinux_glibc
 from matrixgen.binaries.nvidia import linked_major
+from matrixgen.binaries.requirements import extras, requirements_on
 from matrixgen.binaries.support import support
 from matrixgen.cuda import cudnn, drivers, torch
 from matrixgen.cuda.catalog import builtin, read_data
 from matrixgen.cuda.codes import Code
 from matrixgen.cuda.loading import Level
-from matrixgen.cuda.platforms import manylinuxes, platforms, pypi_names
+from matrixgen.cuda.platforms import Platform, manylinuxes, platforms, pypi_names
 from matrixgen.cuda.spellings import as_built, cmake_list
 from matrixgen.cuda.versions import Version, dotted, parse_version
 from matrixgen.errors import BadValueError, InputError, Place
@@ -49,7 +47,7 @@ def group_by_cell(files: Sequence[Contents]) -> dict[Cell, list[Contents]]:
         try:
             for part in _parts(contents) if contents.codes or contents.kind != "nuget" or not has_child else ():
                 group = cells.setdefault((part.kind, str(part.platform), dotted(_cuda(part))), [])
-                if group and _codes(group[0]) != _codes(part):
+                if group and kernel_codes(group[0].own) != kernel_codes(part.own):
                     cause = f"this is for the same target as {shown(group[0].path)}, but has other codes"
                     raise BadValueError(cause, "name the files of one release")
                 group.append(part)
@@ -58,10 +56,10 @@ def group_by_cell(files: Sequence[Contents]) -> dict[Cell, list[Contents]]:
     return cells
 
 
-def _parts(contents: Contents) -> Iterator[Contents]:
+def _parts(contents: Contents) -> list[Contents]:
     if contents.kind not in ("wheel", "nuget"):
         raise BadValueError("this is neither a wheel nor a NuGet package", "`matrixgen inspect` shows what it holds")
-    if not _codes(contents):
+    if not kernel_codes(contents.own):
         raise BadValueError("this package has no kernels of its own", "name one that was built with CUDA")
     names = (
         {contents.platform} if contents.platform else {library.platform for library in contents.own if library.codes}
@@ -70,13 +68,7 @@ def _parts(contents: Contents) -> Iterator[Contents]:
         raise BadValueError(
             "this package is for no platform that a policy can name", f"they are {', '.join(platforms())}"
         )
-    for name in known:
-        libraries = tuple(library for library in contents.libraries if library.platform in (None, name))
-        yield replace(contents, platform=name, libraries=libraries)
-
-
-def _codes(contents: Contents) -> tuple[Code, ...]:
-    return tuple(sorted({code for library in contents.own for group in library.fatbins for code in group.codes}))
+    return [contents.part_for(name) for name in known]
 
 
 def _name(contents: Contents) -> str:
@@ -113,11 +105,11 @@ def _budget(kind: str, largest: int) -> dict[str, Setting]:
 
 def _settings(cell: Cell, files: list[Contents], project: str) -> dict[str, Setting]:
     package, platform, cuda = cell[0], cell[1], parse_version(cell[2])
-    contents, codes = files[0], _codes(files[0])
+    contents, codes = files[0], kernel_codes(files[0].own)
     served = [
         code.capability for code in codes if support(contents.own, code.capability, builtin()).level > Level.PARTIAL
     ]
-    cudnn_release, pins = _pins(contents, cuda[0], codes)
+    cudnn_release, pins = _pins(contents, platforms()[platform], cuda[0], codes)
     settings = {"gpus.archs": Setting(cmake_list(codes))} | pins
     if gpus := promised_gpus(served, platform, cudnn_release):
         settings = {
@@ -151,13 +143,13 @@ def _wheel(files: list[Contents], cuda: Version) -> dict[str, Setting]:
     return settings
 
 
-def _pins(contents: Contents, major: int, codes: Sequence[Code]) -> tuple[Version, dict[str, Setting]]:
+def _pins(
+    contents: Contents, platform: Platform, major: int, codes: Sequence[Code]
+) -> tuple[Version, dict[str, Setting]]:
     """The cuDNN release, if there is one, and the pins."""
-    specifiers = {}
-    for line in contents.metadata.requires:
-        with suppress(InvalidRequirement):
-            requirement = Requirement(line)
-            specifiers[str(canonicalize_name(requirement.name))] = requirement.specifier
+    # The last of a name counts, so what every install gets comes after what an extra adds.
+    requirements = sorted(requirements_on(contents, platform), key=lambda one: not extras(one))
+    specifiers = {str(canonicalize_name(one.name)): one.specifier for one in requirements}
     asked = {pin: specifiers[name] for pin, name in pypi_names(major).items() if name in specifiers and pin != "cuda"}
     exact = {
         pin: match[1]

@@ -2,29 +2,29 @@
 
 import itertools
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrixgen.adopt.draft import SCHEMA_FILE, Cell, Draft, Setting, policy_text
+from matrixgen.adopt.draft import SCHEMA_FILE, Cell, Draft, Fault, Setting, policy_text
 from matrixgen.adopt.from_packages import draft_from_packages, group_by_cell
 from matrixgen.adopt.from_repository import draft_from_repository
 from matrixgen.adopt.scan import scan
 from matrixgen.adopt.schema import schema_text
-from matrixgen.adopt.tree import gitignore
+from matrixgen.adopt.tree import gitignore, our_policies_in
 from matrixgen.binaries.contents import Contents
 from matrixgen.checks.built import check_file
-from matrixgen.checks.findings import ERROR
+from matrixgen.checks.findings import ERROR, Finding
 from matrixgen.checks.run import check_project
 from matrixgen.errors import InputError, Place
 from matrixgen.files.atomic import locked, replace_files
 from matrixgen.files.paths import shown
-from matrixgen.policy.find import DEFAULT_NAME, policies_in
+from matrixgen.policy.find import DEFAULT_NAME
 from matrixgen.policy.load import parse_project
 from matrixgen.policy.project import Project, Target
-from matrixgen.sizing.measurements import sizes_path, sizes_text
 from matrixgen.sizing.recording import measurement_of, with_new
+from matrixgen.sizing.sizes_file import sizes_path, sizes_text
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,12 @@ class NewProject:
 
 
 def require_no_policy(root: Path) -> None:
-    """A new matrixgen.toml would also hide the files in policies/, unless those are some other tool's."""
-    policies = (path for path in policies_in(root) if path.is_file() and re.search(b"(?i)matrix", path.read_bytes()))
-    if existing := root / DEFAULT_NAME if os.path.lexists(root / DEFAULT_NAME) else next(policies, None):
+    """A new matrixgen.toml would also hide the files in policies/."""
+    if (
+        existing := root / DEFAULT_NAME
+        if os.path.lexists(root / DEFAULT_NAME)
+        else next(iter(our_policies_in(root)), None)
+    ):
         raise InputError.at(Place(shown(existing)), "there is a policy here already", "edit it, or move it away first")
 
 
@@ -50,12 +53,23 @@ def from_packages(root: Path, files: Sequence[Contents]) -> NewProject:
     project = _project(root, draft)
     built = [(target, contents) for target in project.targets for contents in by_cell[_cell(target)]]
     # What no policy can make right is the files' own fault. A waiver for each records it in plain sight.
-    findings = [*check_project(project), *(one for target, contents in built for one in check_file(target, contents))]
-    errors = {(finding.rule, finding.subject): finding for finding in findings if finding.severity == ERROR}
+    findings = list(check_project(project))
+    for target, contents in built:
+        findings += check_file(target, replace(contents, path=Path(contents.path.name)))
     # The size of a package for several platforms is that of no one target.
-    measured = [measurement_of(contents, target) for target, contents in built if contents in files]
+    targets_of = Counter(contents.path for _, contents in built)
+    measured = [measurement_of(contents, target) for target, contents in built if targets_of[contents.path] == 1]
     sizes = {sizes_path(project.path): sizes_text(with_new((), measured))} if measured else {}
-    return _new_project(root, replace(draft, waived=tuple(errors.values())), sizes)
+    return _new_project(root, replace(draft, waived=tuple(_faults(project, findings))), sizes)
+
+
+def _faults(project: Project, findings: Sequence[Finding]) -> Iterator[Fault]:
+    alike: dict[tuple[str, str | None], list[Finding]] = {}
+    for finding in findings:
+        if finding.severity == ERROR:
+            alike.setdefault((finding.rule, finding.subject), []).append(finding)
+    for group in alike.values():
+        yield Fault(group[0], {_cell(project.target(name)) for finding in group for name in finding.targets})
 
 
 def _cell(target: Target) -> Cell:

@@ -10,12 +10,27 @@ from typing import Any
 from pathspec import GitIgnoreSpec
 
 from matrixgen.adopt.draft import SCHEMA_FILE
+from matrixgen.errors import InputError
 from matrixgen.files.git import git_program
-from matrixgen.policy.find import DEFAULT_NAME
+from matrixgen.files.text import encoding_of, read_bytes
+from matrixgen.policy.document import MAX_BYTES
+from matrixgen.policy.find import DEFAULT_NAME, policies_in
 from matrixgen.render.manifest import MANIFEST
 
 # Other people's code, which a folder without a .gitignore may hold too.
 _FOREIGN = {".git", "node_modules", "site-packages"}
+
+
+def our_policies_in(folder: Path) -> list[Path]:
+    """A repository that has yet to adopt matrixgen may keep another tool's files in policies/."""
+    return [path for path in policies_in(folder) if path.name == DEFAULT_NAME or _has_matrix(path)]
+
+
+def _has_matrix(path: Path) -> bool:
+    with suppress(InputError):
+        data = read_bytes(path, MAX_BYTES)
+        return "matrix" in data.decode(encoding_of(data), "replace").lower()
+    return False
 
 
 def users_files(root: Path, exclude: Iterable[str], policies: Iterable[Path]) -> list[str]:

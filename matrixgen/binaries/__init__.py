@@ -1,1 +1,1 @@
-"""Reading packages and libraries: `reader.read_contents` gives a `contents.Contents`."""
+"""Reading packages and libraries: `reader.read_all` gives a `contents.Contents` for each."""

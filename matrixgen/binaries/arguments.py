@@ -1,6 +1,7 @@
 """Turn what a user typed into files. Windows shells pass a pattern on as it is."""
 
 import glob
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def with_packages(paths: Iterable[Path], wanted: Callable[[str], object] = is_pa
 
 
 def _once(paths: Iterable[Path]) -> list[Path]:
-    first: dict[Path, Path] = {}
+    first: dict[str, Path] = {}
     for path in paths:
-        first.setdefault(path.resolve(), path)
+        first.setdefault(os.path.realpath(path), path)  # `resolve` raises on a loop of links.
     return list(first.values())

@@ -1,7 +1,7 @@
 """What a built file holds. Plain values only, so importing this loads no file format library."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -124,6 +124,16 @@ class Contents:
     @property
     def compression(self) -> tuple[str, ...]:
         return tuple(sorted({method for library in self.own for method in library.compression}))
+
+    def part_for(self, platform: str) -> "Contents":
+        """One NuGet package may hold several platforms' libraries."""
+        libraries = tuple(library for library in self.libraries if library.platform in (None, platform))
+        return replace(self, platform=platform, libraries=libraries)
+
+
+def kernel_codes(libraries: Iterable[Library]) -> tuple[Code, ...]:
+    """Ascending, and without a code that only the empty fatbin has which nvcc adds when it links."""
+    return tuple(sorted({code for library in libraries for group in library.fatbins for code in group.codes}))
 
 
 def inert_order(name: str) -> tuple[int, str]:

@@ -24,10 +24,6 @@ _MOST_THREADS = 4  # Inflating runs outside the GIL, but the rest does not, and 
 Progress = Callable[[int], None]
 
 
-def read_contents(path: Path, limit: int = MAX_EXPANDED) -> Contents:
-    return read_all([path], limit)[0]
-
-
 def read_all(paths: Sequence[Path], limit: int = MAX_EXPANDED, progress: Progress | None = None) -> list[Contents]:
     """Read in parallel, and answer in the order given. One InputError names every file that cannot be read.
 

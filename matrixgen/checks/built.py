@@ -16,13 +16,12 @@ from matrixgen.units import format_size, parse_size
 
 def check_file(target: Target, contents: Contents) -> Iterator[Finding]:
     """The findings before waivers. Each points to the line that made the promise, and names the file that breaks it."""
-    # One NuGet package may hold several platforms' libraries.
-    libraries = [library for library in contents.libraries if library.platform in (None, target.platform.name)]
+    part = contents.part_for(target.platform.name)
     for one in (
-        *check_codes(target, [library for library in libraries if not library.bundled]),
-        *check_links(target, libraries),
+        *check_codes(target, part.own),
+        *check_links(target, part.libraries),
         *check_requirements(target, contents),
-        *check_glibc(target, contents.metadata.tags, libraries),
+        *check_glibc(target, contents.metadata.tags, part.libraries),
         *_check_budget(target, contents),
     ):
         yield replace(one, message=f"{shown(contents.path)}: {one.message}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from matrixgen.binaries.contents import Library
+from matrixgen.binaries.contents import Library, kernel_codes
 from matrixgen.binaries.support import fatbin_groups, listed, support
 from matrixgen.checks.coverage import check_future, check_promises, promise_place
 from matrixgen.checks.findings import Finding, finding
@@ -16,7 +16,7 @@ _FOLLOW_THE_LIST = "build every file with the target's whole list"
 
 
 def check_codes(target: Target, libraries: Sequence[Library]) -> Iterator[Finding]:
-    codes = sorted({code for library in libraries for group in library.fatbins for code in group.codes})
+    codes = kernel_codes(libraries)
     if not codes:
         message = f"It has no kernels of its own for {target.platform.name}."
         yield finding("no-device-code", target, target.place("gpus"), message, "check that the build found CUDA")
@@ -75,7 +75,7 @@ def _check_parts(target: Target, libraries: Sequence[Library], codes: Sequence[C
 def _check_future_parts(target: Target, libraries: Sequence[Library]) -> Iterator[Finding]:
     future, groups = target.settings.gpus.future, fatbin_groups(libraries)
     lacking = [library.path for library, group in groups if not any(code.reaches_future for code in group.codes)]
-    some_have = any(code.reaches_future for one in libraries for group in one.fatbins for code in group.codes)
+    some_have = any(code.reaches_future for code in kernel_codes(libraries))
     if future is not False and lacking and some_have:
         message = f"GPUs that are not yet released will have no code to run in part of {listed(lacking)}."
         place = target.place("gpus", "archs")

@@ -4,17 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from matrixgen.binaries.contents import Contents
+from matrixgen.binaries.requirements import extras, requirements_on
 from matrixgen.checks.findings import Finding, finding
+from matrixgen.checks.pins import all_pins, pin_place
 from matrixgen.cuda.versions import dotted
-from matrixgen.errors import InputError, Place
-from matrixgen.files.paths import shown
 from matrixgen.policy.pins import Pin
 from matrixgen.policy.project import Target
 
@@ -25,18 +24,19 @@ _RUNTIME = "nvidia-cuda-runtime"
 def check_requirements(target: Target, contents: Contents) -> Iterator[Finding]:
     if contents.kind != "wheel":
         return
-    requirements = [one for one in _parsed(contents) if _applies(one, target, contents.metadata.tags)]
-    owners = {_stem(pin.pypi): pin for pin in target.pins.values() if pin.pypi}
-    faults: dict[str, list[str]] = {name: [] for name in target.pins}
+    requirements = requirements_on(contents, target.platform)
+    pins = all_pins(target)
+    owners = {_stem(pin.pypi): pin for pin in pins.values() if pin.pypi}
+    faults: dict[str, list[str]] = {name: [] for name in pins}
     for stem in dict.fromkeys([*owners, *(_stem(one.name) for one in requirements)]):
-        if pin := owners.get(stem, target.pins["cuda"] if stem.startswith("nvidia-") else None):
+        if pin := owners.get(stem, pins["cuda"] if stem.startswith("nvidia-") else None):
             named = [one for one in requirements if _stem(one.name) == stem]
             faults[pin.name] += _faults(target, pin, stem, named)
     for name, found in faults.items():
         if found:
-            message = f"{name} is pinned to {target.pins[name].version}, but the wheel {'; '.join(found)}."
+            message = f"{name} is pinned to {pins[name].version}, but the wheel {'; '.join(found)}."
             advice = "make the project's dependencies and the pin agree"
-            yield finding("pin-mismatch", target, target.place("pins", name), message, advice, name)
+            yield finding("pin-mismatch", target, pin_place(target, name), message, advice, name)
 
 
 def _faults(target: Target, pin: Pin, stem: str, named: Sequence[Requirement]) -> Iterator[str]:
@@ -44,28 +44,19 @@ def _faults(target: Target, pin: Pin, stem: str, named: Sequence[Requirement]) -
     majors = (None, _major(pin.pypi or "") or target.cuda[0])
     fitting = [one for one in named if _major(one.name) in majors]
     # Extras may offer one variant for each CUDA major.
-    yield from (f"requires {_short(one)}" for one in named if one not in fitting and not (fitting and _extras(one)))
+    yield from (f"requires {_short(one)}" for one in named if one not in fitting and not (fitting and extras(one)))
     if not is_pin and stem != _RUNTIME:
         return
     admitting = [one for one in fitting if _admits(one.specifier, pin.version if is_pin else dotted(target.cuda[:2]))]
     yield from (
-        f"requires {_short(one)}" for one in fitting if one not in admitting and not (admitting and _extras(one))
+        f"requires {_short(one)}" for one in fitting if one not in admitting and not (admitting and extras(one))
     )
     if is_pin and pin.bundle:
-        yield from (f"requires {_short(one)}, which it is to bundle" for one in admitting if not _extras(one))
+        yield from (f"requires {_short(one)}, which it is to bundle" for one in admitting if not extras(one))
     elif is_pin and pin.requires and not named:
         yield f"does not require {pin.pypi}{pin.requires}"
     elif is_pin and pin.requires and all(one.specifier != SpecifierSet(pin.requires) for one in admitting):
         yield from (f"requires {_short(one)}, not {pin.requires}" for one in admitting)
-
-
-def _parsed(contents: Contents) -> Iterator[Requirement]:
-    for line in contents.metadata.requires:
-        try:
-            yield Requirement(line)
-        except InvalidRequirement:
-            cause = f"Requires-Dist: {line[:200]} is not a valid requirement"
-            raise InputError.at(Place(shown(contents.path)), cause, "correct it: pip would refuse the wheel") from None
 
 
 def _stem(name: str) -> str:
@@ -79,28 +70,6 @@ def _major(name: str) -> int | None:
 
 def _short(requirement: Requirement) -> str:
     return f"{requirement.name}{requirement.specifier}"
-
-
-def _extras(requirement: Requirement) -> list[str]:
-    return re.findall(r'extra == "([^"]*)"', str(requirement.marker))
-
-
-def _applies(requirement: Requirement, target: Target, tags: Sequence[str]) -> bool:
-    """On the target's machines, not on this one, and with any extra."""
-    windows = target.platform.os == "windows"
-    python = next((f"3.{match[1]}" for tag in tags if (match := re.match(r"cp3([0-9]+)", tag))), "3.12")
-    machine = {
-        "os_name": "nt" if windows else "posix",
-        "sys_platform": "win32" if windows else "linux",
-        "platform_system": "Windows" if windows else "Linux",
-        "platform_machine": "AMD64" if windows else target.platform.cpu,
-        "python_version": python,
-        "python_full_version": f"{python}.0",
-    }
-    with suppress(UndefinedComparison, UndefinedEnvironmentName, InvalidVersion, KeyError):
-        if marker := requirement.marker:
-            return any(marker.evaluate({**machine, "extra": extra}) for extra in ["", *_extras(requirement)])
-    return True
 
 
 def _admits(specifier: SpecifierSet, version: str) -> bool:

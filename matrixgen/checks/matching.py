@@ -1,12 +1,13 @@
-"""Which target a built file is for."""
+"""Which policy and target a built file is for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from matrixgen.binaries.contents import Contents
 from matrixgen.cuda.platforms import platforms
-from matrixgen.errors import InputError, Place
+from matrixgen.errors import InputError, Place, Problem
 from matrixgen.files.paths import shown
 from matrixgen.policy import packages
 from matrixgen.policy.project import Project, Target
@@ -14,7 +15,41 @@ from matrixgen.policy.project import Project, Target
 _PACKAGES = {"wheel": "a wheel", "nuget": "a NuGet package"}
 
 
-def match_target(project: Project, contents: Contents, target_id: str | None = None) -> Target:
+class Match(NamedTuple):
+    contents: Contents
+    project: Project
+    target: Target | None  # A parent NuGet package has none.
+
+
+def match_files(projects: Sequence[Project], files: Sequence[Contents], target_id: str | None) -> list[Match]:
+    """One InputError names every file that has no one target."""
+    matches = []
+    problems: list[Problem] = []
+    for contents in files:
+        try:
+            if contents.kind == "folder" and not contents.libraries:
+                cause = "there is no package or library in this folder"
+                raise InputError.at(Place(shown(contents.path)), cause, "check that the build left a .whl or .nupkg")
+            project = _match_project(projects, contents)
+            target = None if _is_parent(project, contents) else _match_target(project, contents, target_id)
+            matches.append(Match(contents, project, target))
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    return matches
+
+
+def _match_project(projects: Sequence[Project], contents: Contents) -> Project:
+    """Only the name tells: that a file would fit a policy's platform and toolkit does not make it that policy's."""
+    named = [one for one in projects if any(_has_name(one, target, contents) for target in one.targets)]
+    if len(candidates := named or projects) > 1:
+        cause = f"this could belong to {', '.join(one.document.name for one in candidates)}"
+        raise InputError.at(Place(shown(contents.path)), cause, "choose one with --policy")
+    return candidates[0]
+
+
+def _match_target(project: Project, contents: Contents, target_id: str | None) -> Target:
     """The one target that fits, or an InputError.
 
     The codes are no evidence: a build that lost one would be taken for another target, and pass.
@@ -42,7 +77,7 @@ def match_target(project: Project, contents: Contents, target_id: str | None = N
     return candidates[0]
 
 
-def is_parent(project: Project, contents: Contents) -> bool:
+def _is_parent(project: Project, contents: Contents) -> bool:
     """Whether this is the NuGet package that only points to those of each platform."""
     name = (contents.metadata.name or "").lower()
     ids = {packages.nuget_id(project, target).lower() for target in project.targets if target.package == "nuget"}
@@ -63,21 +98,23 @@ def _platforms(contents: Contents) -> set[str]:
     return by_rid or {library.platform for library in contents.libraries if library.platform}
 
 
+def _has_name(project: Project, target: Target, contents: Contents) -> bool:
+    name = canonicalize_name(contents.metadata.name or "")
+    if contents.kind != target.package:
+        return False
+    if contents.kind == "nuget":
+        parent = packages.nuget_id(project, target)
+        return name in map(canonicalize_name, (parent, f"{parent}.{target.platform.rid}"))
+    return name == canonicalize_name(packages.wheel_name(target) or project.policy.name)
+
+
 def _evidence(project: Project, contents: Contents) -> list[Callable[[Target], bool]]:
     """Strongest first: what the build was meant to be comes before what it turned out to be."""
     path, cuda = contents.path.absolute(), contents.cuda or ()
-    name = canonicalize_name(contents.metadata.name or "")
     local = (contents.metadata.version or "").lower().partition("+")[2] or None
-
-    def has_name(target: Target) -> bool:
-        if contents.kind == "nuget":
-            parent = packages.nuget_id(project, target)
-            return name in map(canonicalize_name, (parent, f"{parent}.{target.platform.rid}"))
-        return name == canonicalize_name(packages.wheel_name(target) or project.policy.name)
-
     return [
         lambda target: target.id in path.parts,
-        has_name,
+        lambda target: _has_name(project, target, contents),
         lambda target: contents.kind == "wheel" and packages.local_version(target) == local,
         lambda target: target.cuda[:1] == cuda[:1],
         lambda target: target.cuda[:2] == cuda,

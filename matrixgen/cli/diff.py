@@ -3,7 +3,7 @@ from collections.abc import Iterator, Sequence
 
 from matrixgen.cli.findings import finding_fields
 from matrixgen.cli.markdown import code, item, print_markdown, prose
-from matrixgen.cli.output import place_fields, print_json, print_problems, printable
+from matrixgen.cli.output import add_plain_format, print_json, print_problems, printable, problem_fields
 from matrixgen.errors import BadValueError, InputError, Problem
 from matrixgen.review.changes import Change, Comparison, compare
 from matrixgen.review.sides import Sides, between_files, since
@@ -20,9 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--policy", action="append", default=[], help="with --base: only this policy (default: every policy)"
     )
     parser.add_argument("--fail-on-loss", action="store_true", help="exit with 1 when a GPU stops running")
-    parser.add_argument(
-        "--format", choices=("text", "markdown", "json"), default="text", help="how to print (default: text)"
-    )
+    add_plain_format(parser, "markdown")
 
 
 def _sides(args: argparse.Namespace) -> list[Sides]:
@@ -34,8 +32,7 @@ def _sides(args: argparse.Namespace) -> list[Sides]:
 
 
 def _side_fields(side: Snapshot) -> dict[str, object]:
-    errors = [{"message": one.cause, "help": one.help, **place_fields(one.place)} for one in side.problems]
-    return {"file": side.name, "state": side.state, "errors": errors}
+    return {"file": side.name, "state": side.state, "errors": list(map(problem_fields, side.problems))}
 
 
 def _change_fields(change: Change, comparison: Comparison) -> dict[str, object]:

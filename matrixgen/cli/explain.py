@@ -1,7 +1,7 @@
 import argparse
 import textwrap
 
-from matrixgen.cli.output import print_json
+from matrixgen.cli.output import add_plain_format, print_json
 from matrixgen.errors import BadValueError, suggest
 from matrixgen.policy.rules import Rule, rules
 
@@ -16,7 +16,7 @@ _SUBJECTS = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("rule", nargs="?", metavar="RULE", help="a rule's name; without one, list the rules")
-    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print (default: text)")
+    add_plain_format(parser)
 
 
 def _text(rule: Rule) -> str:
@@ -36,7 +36,7 @@ def _text(rule: Rule) -> str:
 
 def run(args: argparse.Namespace) -> int:
     name = args.rule and args.rule.strip().lower().replace("_", "-")
-    if name and name not in rules():
+    if name is not None and name not in rules():
         raise BadValueError(f"unknown rule {args.rule!r}", suggest(name, rules(), "`matrixgen explain` lists them"))
     if args.format == "json":
         print_json({"rules": [rule._asdict() for rule in rules().values() if name in (None, rule.name)]})

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 from matrixgen.checks.findings import ERROR, WAIVED, WARNING, Finding
 from matrixgen.cli.annotations import SERVICES
-from matrixgen.cli.output import counted, diagnostic, place_fields, print_annotation, print_json
+from matrixgen.cli.output import add_plain_format, counted, diagnostic, place_fields, print_annotation, print_json
 
 _MOST_TARGETS = 3
 
 
 def add_format(parser: argparse.ArgumentParser) -> None:
-    forms = ("text", "json", "markdown", *SERVICES)
-    parser.add_argument("--format", choices=forms, default="text", help="how to print (default: text)")
+    add_plain_format(parser, "markdown", *SERVICES)
 
 
 def finding_fields(finding: Finding) -> dict[str, object]:

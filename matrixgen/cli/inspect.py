@@ -4,11 +4,11 @@ import argparse
 from collections.abc import Sequence
 
 from matrixgen.binaries.arguments import named_paths, with_packages
-from matrixgen.binaries.contents import CodeSize, Contents, InertSize, Library
+from matrixgen.binaries.contents import CodeSize, Contents, InertSize, Library, kernel_codes
 from matrixgen.binaries.library import ARCHIVE_NAME
 from matrixgen.binaries.nvidia import nvidia_links
 from matrixgen.binaries.support import fits_cpu, listed, lowest_driver, support
-from matrixgen.cli.output import print_json, printable
+from matrixgen.cli.output import add_plain_format, print_json, printable
 from matrixgen.cli.reading import add_limit, read_files
 from matrixgen.cuda.catalog import Gpu, builtin
 from matrixgen.cuda.drivers import DriverNeed
@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="only say whether this GPU runs it, and exit with 1 if not; may be repeated",
     )
     add_limit(parser)
-    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print (default: text)")
+    add_plain_format(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -64,7 +64,7 @@ def _answer(contents: Contents, gpu: Gpu) -> tuple[bool, str]:
     if not fits_cpu(contents, gpu.capability, builtin()):
         return False, f"No: {gpu} is an Arm machine, and {name} is for {contents.platform}."
     if found.level is Level.NONE:
-        held = ", ".join(str(size.code) for size in contents.codes) or "no device code"
+        held = ", ".join(map(str, kernel_codes(contents.own))) or "no device code"
         return False, f"No: {name} has nothing for {gpu}. It holds {held}."
     if found.level is Level.PARTIAL:
         return False, f"Only in part: {name} has nothing for {gpu} in {listed(map(str, found.gaps))}."

@@ -1,28 +1,21 @@
 """`matrixgen measure`: record the size of a build."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from matrixgen.binaries.arguments import named_paths, with_packages
-from matrixgen.checks.matching import is_parent, match_target
-from matrixgen.cli.findings import add_format
-from matrixgen.cli.output import print_json, printable
-from matrixgen.cli.policies import add_policy_option, load_one
+from matrixgen.checks.matching import match_files
+from matrixgen.cli.output import add_plain_format, print_json, printable
+from matrixgen.cli.policies import add_policy_option, load_targets
 from matrixgen.cli.reading import add_limit, read_files
 from matrixgen.cuda.spellings import cmake_list, parse_list
 from matrixgen.cuda.versions import dotted
 from matrixgen.errors import BadValueError, InputError, Problem, suggest
 from matrixgen.files.paths import shown
 from matrixgen.policy.project import Project, Target
-from matrixgen.sizing.measurements import (
-    MAX_SIZE,
-    Measurement,
-    bare_total,
-    load_measurements,
-    measurement_fields,
-    sizes_path,
-)
+from matrixgen.sizing.measurements import Measurement, bare_total
 from matrixgen.sizing.recording import measurement_of, record, with_new
+from matrixgen.sizing.sizes_file import MAX_SIZE, load_measurements, measurement_fields, sizes_path
 from matrixgen.sizing.variants import with_codes, with_compression, with_kernels
 from matrixgen.units import format_size, parse_size
 
@@ -46,16 +39,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--replace", action="store_true", help="forget the earlier measurements of these targets")
     add_limit(parser)
-    add_format(parser)
+    add_plain_format(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if bool(args.files) == (args.size is not None):
         advice = 'run `matrixgen measure FILE`, or `matrixgen measure --target ID --size "341 MiB"`'
         raise BadValueError("give files or --size, not both" if args.files else "there is nothing to measure", advice)
-    project = load_one(args.policy)
-    load_measurements(project)  # A damaged sizes file should not wait for gigabytes to be read.
-    new = with_new((), _of_files(project, args) if args.files else [_of_size(project, args)])
+    chosen = load_targets(args.policy, args.target)
+    for project in chosen:
+        load_measurements(project)  # A damaged sizes file should not wait for gigabytes to be read.
+    project, measurements = _of_files(list(chosen), args) if args.files else _of_size(chosen, args)
+    new = with_new((), measurements)
     changed = record(project, new, forget_earlier=args.replace)
     path = shown(sizes_path(project.path))
     if args.format == "json":
@@ -87,33 +82,44 @@ def _kernel_states(target: Target, arguments: Sequence[str]) -> dict[str, bool]:
     return states
 
 
-def _of_size(project: Project, args: argparse.Namespace) -> Measurement:
-    if args.target is None and len(project.targets) > 1:
+def _only(projects: Iterable[Project]) -> Project:
+    first, *others = dict.fromkeys(projects)
+    if others:
+        names = ", ".join(project.document.name for project in (first, *others))
+        raise BadValueError("one run records sizes for one policy", f"name one of {names} with --policy")
+    return first
+
+
+def _of_size(chosen: Mapping[Project, Sequence[Target]], args: argparse.Namespace) -> tuple[Project, list[Measurement]]:
+    project = _only(chosen)
+    if len(chosen[project]) > 1:
         raise BadValueError("--size needs --target", f"choose from {', '.join(one.id for one in project.targets)}")
-    target = _as_built(project.targets[0] if args.target is None else project.target(args.target), args)
+    target = _as_built(chosen[project][0], args)
     if not 0 < (size := parse_size(args.size)) <= MAX_SIZE:
         raise BadValueError(f"no package has a size of {args.size}", "give the size of the built file")
     if not target.codes:
         raise BadValueError("the list of architectures is empty", "give the build's list with --archs")
-    return bare_total(target, size)
+    return project, [bare_total(target, size)]
 
 
-def _of_files(project: Project, args: argparse.Namespace) -> list[Measurement]:
-    wanted = None if args.target is None else project.target(args.target).id
+def _of_files(projects: Sequence[Project], args: argparse.Namespace) -> tuple[Project, list[Measurement]]:
+    files = read_files(with_packages(named_paths(args.files)), args.max_expanded)
+    matches = match_files(projects, files, args.target)
+    project = _only(match.project for match in matches)
     measurements = []
     problems: list[Problem] = []
-    for contents in read_files(with_packages(named_paths(args.files)), args.max_expanded):
+    for contents, _, target in matches:
         try:
-            if not is_parent(project, contents):
-                target = _as_built(match_target(project, contents, wanted), args)
-                measurements.append(measurement_of(contents, target, target.codes if args.archs else ()))
+            if target:
+                built = _as_built(target, args)
+                measurements.append(measurement_of(contents, built, built.codes if args.archs else ()))
         except InputError as error:
             problems += error.problems
     if problems:
         raise InputError(*problems)
     if not measurements:
         raise BadValueError("a parent NuGet package has no binaries to measure", "name the package of a platform")
-    return measurements
+    return project, measurements
 
 
 def _lines(measurement: Measurement, target: Target, archs_given: bool) -> Iterator[str]:

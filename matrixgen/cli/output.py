@@ -1,5 +1,6 @@
 """What every command prints: JSON, and problems with their place."""
 
+import argparse
 import json
 import re
 import sys
@@ -9,6 +10,12 @@ from matrixgen.cli.annotations import SERVICES, annotation
 from matrixgen.errors import Place, Problem
 
 _LONGEST_SOURCE_LINE = 160
+
+
+def add_plain_format(parser: argparse.ArgumentParser, *more: str) -> None:
+    parser.add_argument(
+        "--format", choices=("text", "json", *more), default="text", help="how to print (default: text)"
+    )
 
 
 def print_json(fields: Mapping[str, object]) -> None:
@@ -35,6 +42,10 @@ def place_fields(place: Place | None) -> dict[str, object]:
     return {"file": place and place.file, "line": (place and place.line) or None}
 
 
+def problem_fields(problem: Problem) -> dict[str, object]:
+    return {"message": problem.cause, "help": problem.help, **place_fields(problem.place)}
+
+
 def use_utf8() -> None:
     """For output that a CI service reads, whatever the console's code page is."""
     if hasattr(sys.stdout, "reconfigure"):
@@ -56,7 +67,7 @@ def print_problems(problems: Iterable[Problem], form: str) -> None:
         else:
             print(text, end="\n\n", file=sys.stderr)
     if form == "json":
-        print_json({"errors": [{"message": p.cause, "help": p.help, **place_fields(p.place)} for p in problems]})
+        print_json({"errors": list(map(problem_fields, problems))})
     elif form == "markdown":
         from matrixgen.cli.markdown import print_markdown, problem_item
 

@@ -4,13 +4,12 @@ import argparse
 from collections.abc import Iterable, Sequence
 
 from matrixgen.checks.findings import Finding
-from matrixgen.errors import InputError, Problem
-from matrixgen.files.paths import shown
+from matrixgen.errors import BadValueError, InputError, Problem, suggest
 from matrixgen.policy.find import find_policies
 from matrixgen.policy.load import load_project
-from matrixgen.policy.project import Project
+from matrixgen.policy.project import Project, Target
 from matrixgen.render.findings import all_findings
-from matrixgen.sizing.measurements import load_measurements
+from matrixgen.sizing.sizes_file import load_measurements
 
 WHICH = "default: matrixgen.toml, else policies/*.toml, from here upward"
 
@@ -37,11 +36,20 @@ def load_all(given: Sequence[str]) -> list[Project]:
     return projects
 
 
-def load_one(given: str | None) -> Project:
-    paths = find_policies([given] if given else [])
-    if len(paths) > 1:
-        raise InputError.at(None, "this command takes one policy", f"name one of {', '.join(map(shown, paths))}")
-    return load_project(paths[0])
+def choose_targets(projects: Sequence[Project], name: str | None) -> dict[Project, list[Target]]:
+    """Every target, or with `--target` only the policies that have that one."""
+    if name is None:
+        return {project: list(project.targets) for project in projects}
+    wanted = name.strip().lower()
+    chosen = {project: [target] for project in projects for target in project.targets if target.id == wanted}
+    if not chosen:
+        names = [target.id for project in projects for target in project.targets]
+        raise BadValueError(f"there is no target {name!r}", suggest(name, names))
+    return chosen
+
+
+def load_targets(policy: str | None, name: str | None) -> dict[Project, list[Target]]:
+    return choose_targets(load_all([policy] if policy else []), name)
 
 
 def findings_of(project: Project, more: Iterable[Finding] = ()) -> list[Finding]:

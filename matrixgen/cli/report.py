@@ -2,10 +2,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from matrixgen.cli.findings import summary
-from matrixgen.cli.output import printable
+from matrixgen.cli.findings import finding_fields, summary
+from matrixgen.cli.output import add_plain_format, print_json, printable
 from matrixgen.cli.policies import add_policies
-from matrixgen.errors import InputError, Place
+from matrixgen.errors import BadValueError, InputError, Place
 from matrixgen.files.atomic import locked, replace_files
 from matrixgen.files.paths import shown
 from matrixgen.policy.find import absolute, find_policies
@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", metavar="FILE", default=_DEFAULT, help=f"where to write, or - to print (default: {_DEFAULT})"
     )
     parser.add_argument("--force", action="store_true", help="also replace a file that is not a report")
+    add_plain_format(parser)
 
 
 def _require_replaceable(path: Path, force: bool) -> None:
@@ -37,6 +38,8 @@ def _require_replaceable(path: Path, force: bool) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.output == "-" and args.format == "json":
+        raise BadValueError("the page and the JSON cannot both be printed", "name a file with --output")
     snapshots = [on_disk(path) for path in find_policies(args.policies)]
     if problems := [problem for snapshot in snapshots for problem in snapshot.problems]:
         raise InputError(*problems)
@@ -48,5 +51,9 @@ def run(args: argparse.Namespace) -> int:
     with locked(path.parent):
         _require_replaceable(path, args.force)
         replace_files({path: page})
-    print(printable(f"wrote {shown(path)}: {summary([finding for one in snapshots for finding in one.findings])}"))
+    findings = [finding for one in snapshots for finding in one.findings]
+    if args.format == "json":
+        print_json({"path": shown(path), "findings": list(map(finding_fields, findings))})
+    else:
+        print(printable(f"wrote {shown(path)}: {summary(findings)}"))
     return 0

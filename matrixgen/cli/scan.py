@@ -1,16 +1,20 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from matrixgen.adopt.faults import findings_of
 from matrixgen.adopt.scan import scan
+from matrixgen.adopt.tree import our_policies_in
 from matrixgen.adopt.values import NOUNS, Value, difference, groups, most_similar, short_list
-from matrixgen.checks.findings import fails
+from matrixgen.checks.findings import Finding, fails
+from matrixgen.cli.annotations import SERVICES
 from matrixgen.cli.findings import add_format, print_findings
 from matrixgen.cli.output import counted, place_fields, printable
 from matrixgen.cli.policies import load_all
-from matrixgen.policy.find import absolute, policies_in
+from matrixgen.files.paths import shown
+from matrixgen.policy.find import absolute
 
 _LONGEST_TEXT = 80
 
@@ -29,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     root = absolute(Path(args.dir))
-    nearest = next(filter(None, map(policies_in, (root, *root.parents))), [])
+    nearest = next(filter(None, map(our_policies_in, (root, *root.parents))), [])
     given = [] if args.no_policy else [args.policy] if args.policy else list(map(str, nearest))
     projects = load_all(given) if given else []
     found = scan(root, args.exclude, [*nearest, *(project.path for project in projects)])
@@ -40,8 +44,16 @@ def run(args: argparse.Namespace) -> int:
         for kind in NOUNS:
             _print_groups(groups(found.values, kind))
         print(f"{counted(len(found.values), 'value')} in {counted(found.files_read, 'file')} read", end="\n\n")
+    if args.format in SERVICES:
+        findings = [_from_here(finding, root) for finding in findings]
     print_findings(findings, args.format, values=list(map(_fields, found.values)))
     return int(fails(findings, args.strict))
+
+
+def _from_here(finding: Finding, root: Path) -> Finding:
+    """An annotation finds its file from the current directory, not from the folder that was scanned."""
+    place = finding.place
+    return replace(finding, place=place and replace(place, file=shown(root / place.file)))
 
 
 def _fields(value: Value) -> dict[str, object]:

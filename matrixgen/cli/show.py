@@ -3,8 +3,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from matrixgen.cli.output import print_json, printable
-from matrixgen.cli.policies import WHICH, load_all
+from matrixgen.cli.output import add_plain_format, print_json, printable
+from matrixgen.cli.policies import WHICH, load_targets
 from matrixgen.cuda.drivers import driver_text
 from matrixgen.cuda.loading import Level
 from matrixgen.cuda.spellings import cmake_list, torch_list
@@ -14,15 +14,16 @@ from matrixgen.policy.describe import settings_of
 from matrixgen.policy.placeholders import plain
 from matrixgen.policy.project import Project, Target
 from matrixgen.policy.variables import variables_of
+from matrixgen.review.support import can_host, support
 from matrixgen.sizing.estimate import Estimate, estimate, estimate_fields
-from matrixgen.sizing.measurements import load_measurements
+from matrixgen.sizing.sizes_file import load_measurements
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", nargs="?", metavar="POLICY", help=f"the policy file ({WHICH})")
     parser.add_argument("--target", metavar="ID", help="only this target")
     parser.add_argument("--value", metavar="FIELD", help="print one JSON field bare, as pins.cudnn")
-    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print (default: text)")
+    add_plain_format(parser)
 
 
 def _fields(project: Project, target: Target, size: Estimate | None) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def _fields(project: Project, target: Target, size: Estimate | None) -> dict[str
     }
 
 
-def _value(fields: dict[str, Any], name: str) -> str:
+def _value(fields: dict[str, Any], name: str) -> Any:
     flat = fields | {
         f"{table}.{key}": value
         for table, inner in fields.items()
@@ -55,10 +56,27 @@ def _value(fields: dict[str, Any], name: str) -> str:
     found = name if name in flat else next((key for key in flat if key.lower() == name.strip().lower()), None)
     if found is None:
         raise BadValueError(f"{fields['id']} has no field {name!r}", suggest(name, flat, f"try {', '.join(fields)}"))
-    value = flat[found]
+    return flat[found]
+
+
+def _bare(value: Any) -> str:
     if isinstance(value, list):
         return "\n".join(value)
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def _level_rows(target: Target) -> Iterator[tuple[str, str, str]]:
+    """What the list serves, and then where a pin takes that away again, as `diff` and `report` count it."""
+    levels = {device: level for device, level in target.capabilities.items() if can_host(target, device)}
+    for level in (Level.EXACT, Level.COMPATIBLE, Level.JIT, Level.NONE):
+        if served := [str(device) for device, found in levels.items() if found == level]:
+            yield f"level {level}", " ".join(served), ""
+    ruled_out: dict[str, list[str]] = {}
+    for device, level in levels.items():
+        if level and (why := support(target, device).why):
+            ruled_out.setdefault(why, []).append(str(device))
+    for why, devices in ruled_out.items():
+        yield "ruled out", " ".join(devices), why
 
 
 def _rows(target: Target, size: Estimate | None, fields: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
@@ -66,9 +84,7 @@ def _rows(target: Target, size: Estimate | None, fields: dict[str, Any]) -> Iter
     source = str(target.place("gpus", "archs")) if target.settings.gpus.archs else "derived"
     yield "CMake list", fields["cmake_cuda_architectures"], source
     yield "torch list", fields["torch_cuda_arch_list"], source
-    for level in (Level.EXACT, Level.COMPATIBLE, Level.JIT, Level.NONE):
-        if served := [str(capability) for capability, found in target.capabilities.items() if found == level]:
-            yield f"level {level}", " ".join(served), ""
+    yield from _level_rows(target)
     yield "driver", f"{fields['driver']} or later, for {target.driver.why}", ""
     if size:
         yield "estimate", str(size), size.basis
@@ -88,22 +104,21 @@ def _text(target: Target, size: Estimate | None, fields: dict[str, Any]) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    projects = load_all([args.policy] if args.policy else [])
-    chosen = [(project, target) for project in projects for target in project.targets]
-    if args.target:
-        names = [target.id for _, target in chosen]
-        chosen = [pair for pair in chosen if pair[1].id == args.target.strip().lower()]
-        if not chosen:
-            raise BadValueError(f"there is no target {args.target!r}", suggest(args.target, names))
-    measured = {project: load_measurements(project) for project in projects}
-    sized = [(project, target, estimate(target, measured[project])) for project, target in chosen]
-    described = [(target, size, _fields(project, target, size)) for project, target, size in sized]
-    if args.value:
-        values = {_value(fields, args.value) for *_, fields in described}
-        if len(values) > 1:
-            advice = f"name the policy, and add --target {chosen[0][1].id} or another"
+    described = []
+    for project, targets in load_targets(args.policy, args.target).items():
+        measurements = load_measurements(project)
+        for target in targets:
+            size = estimate(target, measurements)
+            described.append((target, size, _fields(project, target, size)))
+    if args.value is not None:
+        value, *others = (_value(fields, args.value) for *_, fields in described)
+        if any(other != value for other in others):
+            advice = f"name the policy, and add --target {described[0][0].id} or another"
             raise BadValueError(f"the targets differ in {args.value}", advice)
-        print(values.pop())
+        if args.format == "json":
+            print_json({"value": value})
+        else:
+            print(_bare(value))
     elif args.format == "json":
         print_json({"targets": [fields for *_, fields in described]})
     else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import Literal
 
 from rich.console import Console
 from rich.padding import Padding
@@ -30,7 +31,9 @@ Row = tuple[str, int | None, int, int | None]  # A name, a count, bytes and pack
 
 
 def print_contents(files: Sequence[Contents]) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
+    # The text is printed whole, and an old Windows console would show its colour codes as they are.
+    colours: Literal["auto"] | None = None if Console().legacy_windows else "auto"
+    console = Console(markup=False, emoji=False, highlight=False, color_system=colours)
     if not console.is_terminal:
         console.width = _LOG_WIDTH
     block = "#" if console.options.ascii_only else "\N{FULL BLOCK}"

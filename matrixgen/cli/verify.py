@@ -1,25 +1,22 @@
 """`matrixgen verify`: built packages against their targets."""
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 
 from matrixgen.binaries.arguments import named_paths, with_packages
 from matrixgen.binaries.contents import Contents
 from matrixgen.checks.built import budget_of, check_file, unit_remark
 from matrixgen.checks.findings import fails, merged
-from matrixgen.checks.matching import is_parent, match_target
+from matrixgen.checks.matching import Match, match_files
 from matrixgen.checks.waivers import apply_waivers
 from matrixgen.cli.findings import add_format, print_findings
 from matrixgen.cli.output import printable
-from matrixgen.cli.policies import add_policy_option, load_one
+from matrixgen.cli.policies import add_policy_option, load_targets
 from matrixgen.cli.reading import add_limit, read_files
-from matrixgen.errors import InputError, Place, Problem
+from matrixgen.errors import InputError, Place
 from matrixgen.files.paths import shown
-from matrixgen.policy.project import Project, Target
+from matrixgen.policy.project import Target
 from matrixgen.units import format_size
-
-Match = tuple[Contents, Target | None]  # A parent NuGet package has no target.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,39 +29,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    project = load_one(args.policy)
-    wanted = None if args.target is None else project.target(args.target).id
-    matches = _match(project, read_files(with_packages(named_paths(args.files)), args.max_expanded), wanted)
-    if wanted and not any(target for _, target in matches) and not all(Path(name).is_file() for name in args.files):
-        cause = f"there is no package for {wanted} here, only the parent NuGet package"
+    projects = list(load_targets(args.policy, args.target))
+    files = read_files(with_packages(named_paths(args.files)), args.max_expanded)
+    matches = match_files(projects, files, args.target)
+    if (
+        args.target
+        and not any(match.target for match in matches)
+        and not all(Path(name).is_file() for name in args.files)
+    ):
+        cause = f"there is no package for {args.target} here, only the parent NuGet package"
         raise InputError.at(Place(args.files[0]), cause, "check that the build made one")
 
-    found = [finding for contents, target in matches if target for finding in check_file(target, contents)]
-    findings = merged(apply_waivers(project, found))
+    findings = merged(
+        finding
+        for contents, project, target in matches
+        if target
+        for finding in apply_waivers(project, check_file(target, contents))
+    )
     if args.format not in ("json", "markdown"):
-        for contents, target in matches:
+        for contents, _, target in matches:
             for line in (_heading(contents, target), *(f"  note: {note}" for note in _notes(contents, target))):
                 print(printable(line))
         print()
-    print_findings(findings, args.format, files=[_file_fields(*match) for match in matches])
+    print_findings(findings, args.format, files=list(map(_file_fields, matches)))
     return int(fails(findings, args.strict))
-
-
-def _match(project: Project, files: Sequence[Contents], wanted: str | None) -> list[Match]:
-    matches: list[Match] = []
-    problems: list[Problem] = []
-    for contents in files:
-        try:
-            if contents.kind == "folder" and not contents.libraries:
-                cause = "there is no package or library in this folder"
-                raise InputError.at(Place(shown(contents.path)), cause, "check that the build left a .whl or .nupkg")
-            parent = is_parent(project, contents)
-            matches.append((contents, None if parent else match_target(project, contents, wanted)))
-        except InputError as error:
-            problems += error.problems
-    if problems:
-        raise InputError(*problems)
-    return matches
 
 
 def _heading(contents: Contents, target: Target | None) -> str:
@@ -79,9 +67,11 @@ def _notes(contents: Contents, target: Target | None) -> list[str]:
     return [*contents.notes, *([remark] if remark else [])]
 
 
-def _file_fields(contents: Contents, target: Target | None) -> dict[str, object]:
+def _file_fields(match: Match) -> dict[str, object]:
+    contents, project, target = match
     return {
         "path": shown(contents.path),
+        "policy": project.document.name,
         "target": target and target.id,
         "bytes": contents.bytes,
         "budget_bytes": target and budget_of(target, contents),

@@ -14,8 +14,9 @@ from matrixgen.policy.load import load_project, parse_project
 from matrixgen.policy.project import Project, Target
 from matrixgen.render.findings import all_findings
 from matrixgen.review.git import Commit
-from matrixgen.sizing import measurements as sizes
+from matrixgen.sizing import sizes_file
 from matrixgen.sizing.estimate import Estimate, estimate
+from matrixgen.sizing.measurements import Measurement
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Snapshot:
 
     name: str
     project: Project | None = None
-    measurements: Sequence[sizes.Measurement] = ()
+    measurements: Sequence[Measurement] = ()
     problems: Sequence[Problem] = ()
 
     @property
@@ -52,7 +53,7 @@ def on_disk(path: Path) -> Snapshot:
     try:
         project = load_project(path)
         snapshot = replace(snapshot, project=project)
-        return replace(snapshot, measurements=sizes.load_measurements(project))
+        return replace(snapshot, measurements=sizes_file.load_measurements(project))
     except InputError as error:
         return replace(snapshot, problems=error.problems)
 
@@ -61,13 +62,13 @@ def in_commit(commit: Commit, path: Path) -> Snapshot:
     snapshot = Snapshot(commit.label(path))
     if not commit.has(path):
         return snapshot
-    sizes_path = sizes.sizes_path(path)
+    sizes_path = sizes_file.sizes_path(path)
     try:
         text = decode(commit.read(path, document.MAX_BYTES), snapshot.name)
         snapshot = replace(snapshot, project=parse_project(text, path, snapshot.name))
         if not commit.has(sizes_path):
             return snapshot
-        text = decode(commit.read(sizes_path, sizes.MAX_BYTES), commit.label(sizes_path))
-        return replace(snapshot, measurements=sizes.parse_measurements(text, commit.label(sizes_path)))
+        text = decode(commit.read(sizes_path, sizes_file.MAX_BYTES), commit.label(sizes_path))
+        return replace(snapshot, measurements=sizes_file.parse_measurements(text, commit.label(sizes_path)))
     except InputError as error:
         return replace(snapshot, problems=error.problems)

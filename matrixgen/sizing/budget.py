@@ -16,9 +16,8 @@ def size_limit(target: Target) -> int | None:
 
 def budget_words(target: Target) -> str:
     margin = target.settings.budget.margin
-    return f"the budget of {format_size(target.budget or 0)}" + f" less its margin of {format_size(margin)}" * bool(
-        margin
-    )
+    less = f" less its margin of {format_size(margin)}" if margin else ""
+    return f"the budget of {format_size(target.budget or 0)}{less}"
 
 
 def check_budgets(project: Project, measurements: Sequence[Measurement]) -> Iterator[Finding]:

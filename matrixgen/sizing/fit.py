@@ -9,6 +9,7 @@ from matrixgen.checks.findings import Finding
 from matrixgen.cuda import drivers
 from matrixgen.cuda.codes import Capability, Code
 from matrixgen.cuda.loading import Level
+from matrixgen.cuda.spellings import cmake_list, torch_list
 from matrixgen.errors import InputError
 from matrixgen.policy.project import Project, Target
 from matrixgen.sizing.budget import size_limit
@@ -26,6 +27,8 @@ MOST_OPTIONAL_KERNELS = 10
 
 class Loss(NamedTuple):
     capability: Capability
+    # Those that the policy names, or else the best known one.
+    gpus: tuple[str, ...]
     old: Level
     new: Level
 
@@ -40,6 +43,17 @@ class Option:
     added: tuple[Code, ...] = ()
     turned_off: tuple[str, ...] = ()
     losses: tuple[Loss, ...] = ()
+
+    @property
+    def loses_future(self) -> bool:
+        """Whether it drops the last PTX that a GPU not yet released could run."""
+        had, has = (any(code.reaches_future for code in codes) for codes in (self.dropped, self.target.codes))
+        return had and not has
+
+    @property
+    def spelled(self) -> str:
+        """The list, as the target's dialect writes it."""
+        return (cmake_list if self.target.settings.gpus.dialect == "cmake" else torch_list)(self.target.codes)
 
     @property
     def changes(self) -> str:
@@ -132,15 +146,20 @@ def _ordered(present: Sequence[Code], codes: Iterable[Code]) -> list[Code]:
 
 def _option(target: Target, choice: Choice, estimator: Estimator) -> Option:
     changed = with_kernels(with_codes(target, _ordered(target.codes, choice.codes)), dict.fromkeys(choice.off, False))
-    levels = (Loss(device, target.level(device), changed.level(device)) for device in devices(target))
+    levels = ((device, target.level(device), changed.level(device)) for device in devices(target))
     return Option(
         changed,
         nearest(estimator.models(choice.off), changed.codes).estimate(changed.codes),
         tuple(code for code in target.codes if code not in choice.codes),
         tuple(code for code in changed.codes if code not in target.codes),
         tuple(sorted(choice.off)),
-        tuple(loss for loss in levels if loss.new < loss.old),
+        tuple(Loss(device, _gpu_names(target, device), old, new) for device, old, new in levels if new < old),
     )
+
+
+def _gpu_names(target: Target, device: Capability) -> tuple[str, ...]:
+    named = [wish.gpu for wish in target.wishes if wish.gpu.capability == device]
+    return tuple(gpu.name for gpu in named or target.catalog.products(device)[:1])
 
 
 def _without_each_promise(target: Target, demands: Demands) -> Iterator[tuple[tuple[str, ...], Demands]]:

@@ -1,6 +1,5 @@
 """An option of `fit`, as the override that applies it."""
 
-from matrixgen.cuda.spellings import cmake_list, torch_list
 from matrixgen.policy.edit import NewOverride
 from matrixgen.policy.project import Target
 from matrixgen.sizing.budget import budget_words
@@ -13,8 +12,7 @@ def override_for(target: Target, option: Option) -> NewOverride:
     values: dict[tuple[str, ...], str | bool] = {}
     # A derived list follows the kernels, so it may have to be written out even though no code changes.
     if with_kernels(target, off).codes != option.target.codes:
-        spell = cmake_list if target.settings.gpus.dialect == "cmake" else torch_list
-        values["gpus", "archs"] = spell(option.target.codes)
+        values["gpus", "archs"] = option.spelled
     values |= {("kernels", name, "enabled"): False for name in off}
     reason = f"To meet {budget_words(target)}: {option.changes}. Estimated at {option.estimate}."
     return NewOverride(target, reason, values)

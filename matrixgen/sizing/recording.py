@@ -3,22 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from matrixgen.binaries.contents import Contents
+from matrixgen.binaries.contents import Contents, kernel_codes
 from matrixgen.cuda.codes import Code
 from matrixgen.cuda.spellings import cmake_list
 from matrixgen.errors import InputError, Place
 from matrixgen.files.atomic import locked, replace_files
 from matrixgen.files.paths import shown
 from matrixgen.policy.project import Project, Target
-from matrixgen.sizing.measurements import (
-    MAX_BYTES,
-    Measurement,
-    bare_total,
-    in_order,
-    load_measurements,
-    real_sizes_path,
-    sizes_text,
-)
+from matrixgen.sizing.measurements import Measurement, bare_total, in_order
+from matrixgen.sizing.sizes_file import MAX_BYTES, load_measurements, real_sizes_path, sizes_text
 from matrixgen.units import format_size
 
 
@@ -30,15 +23,14 @@ def measurement_of(contents: Contents, target: Target, listed: Sequence[Code] = 
     place = Place(shown(contents.path))
     if not contents.zipped:
         raise InputError.at(place, "only a wheel or a NuGet package has a size to budget", "name the built package")
-    if contents.kind not in (target.package, "zip") or contents.platform not in (target.platform.name, None):
-        cause = f"this is a {contents.kind} file for {contents.platform or 'no one platform'}, not {target.id}"
-        raise InputError.at(place, cause, "choose another --target")
-    packed = {size.code: size.packed_bytes for size in contents.codes}
+    part = contents.part_for(target.platform.name)
+    built = kernel_codes(part.own)
+    packed = {size.code: size.packed_bytes for size in part.codes if size.code in built}
     if not packed:
         raise InputError.at(place, "this package has no device code", "`matrixgen inspect` lists what it holds")
     if listed:
         packed = _only(packed, listed, place)
-    seen = contents.cuda or target.cuda
+    seen = part.cuda or target.cuda
     # Another major compresses and lays out its code differently, so that is no build of this target's toolkit.
     cuda = target.cuda if seen[0] == target.cuda[0] else (*seen, 0)[:2]
     return replace(

@@ -195,3 +195,43 @@ def test_the_onnxruntime_release_renders_and_verifies_with_its_warning(cli, file
     results = [cli("init", "--from", *wheels), cli("render"), cli("verify", *wheels)]
     assert [result.status for result in results] == [0, 0, 0]
     assert all("90a-virtual serves 9.0 alone" in result.text for result in results)
+
+
+def both_platforms(folder, linux=(), **options):
+    members = {"core.so": elf(fatbin("80"), glibc=["GLIBC_2.28"]), **dict(linux)}
+    return wheel(folder, members, **options), wheel(folder, {"core.dll": pe(fatbin("80"))}, WINDOWS_WHEEL, **options)
+
+
+def test_pins_follow_the_markers_of_the_requirements(cli, files, written, tmp_path):
+    requires = [
+        'nvidia-nccl-cu12==2.27.5; sys_platform == "linux"',
+        'nvidia-cudnn-cu12==9.15.1.9; sys_platform == "linux"',
+        'nvidia-cudnn-cu12==9.10.2.21; sys_platform == "win32"',
+    ]
+    assert cli("init", "--from", *both_platforms(tmp_path / "dist", requires=requires)).status == 0
+    assert [target["pins"] for target in targets(cli).values()] == [
+        {"cuda": "12.8.0", "cudnn": "9.15.1.9", "nccl": "2.27.5"},
+        {"cuda": "12.8.0", "cudnn": "9.10.2.21"},
+    ]
+    assert "waive" not in written()
+
+
+def test_a_waiver_covers_only_the_targets_with_the_fault_and_names_no_folder(cli, files, written, tmp_path):
+    paths = both_platforms(tmp_path / "private", {"new.so": elf(glibc=["GLIBC_2.34"])})
+    assert cli("init", "--from", *paths).status == 0
+    assert [(one["rule"], one["when"]) for one in written()["waive"]] == [
+        ("glibc-too-new", {"platform": "linux-x86_64"})
+    ]
+    assert "private" not in (tmp_path / "matrixgen.toml").read_text(encoding="utf-8")
+    assert cli("verify", *paths).status == 0
+
+
+def test_a_stray_binary_of_another_platform_does_not_cost_the_measurement(cli, files, tmp_path):
+    assert cli("init", "--from", wheel(tmp_path, {"core.so": elf(fatbin("80")), "cli.exe": pe()})).status == 0
+    assert [target["estimate"]["guess"] for target in targets(cli).values()] == [False]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_policy_is_never_hidden_however_it_was_saved(cli, files, tmp_path, encoding):
+    files({"policies/a.toml": 'name = "a"\nmatrix.cuda = "12.8.1"\n'.encode(encoding)})
+    assert (cli("init").status, (tmp_path / "matrixgen.toml").exists()) == (2, False)

@@ -165,3 +165,17 @@ def test_links_are_not_followed_and_a_huge_file_is_named(cli, files, tmp_path):
 def test_a_missing_folder_is_an_error(cli, files):
     result = cli("scan", "nowhere")
     assert (result.status, "no such folder" in result.err) == (2, True)
+
+
+def test_the_policies_of_another_tool_are_not_taken_for_ours(cli, files):
+    files({"policies/lint.toml": "strict = true\n", "build.sh": 'export CUDAARCHS="75;80"\n'})
+    result = cli("scan", "--format", "json")
+    assert (result.status, len(result.json["values"])) == (0, 1)
+
+
+@pytest.mark.parametrize(("service", "place"), [("github", "file=sub/a.sh,"), ("azure", "sourcepath=sub/a.sh;")])
+def test_annotations_find_their_file_when_a_folder_is_scanned(cli, files, monkeypatch, tmp_path, service, place):
+    for name in ("GITHUB_WORKSPACE", "BUILD_SOURCESDIRECTORY"):
+        monkeypatch.setenv(name, str(tmp_path))
+    files({"sub/a.sh": "export CUDAARCHS=75;80;86\n"})
+    assert place in cli("scan", "sub", "--format", service).out

@@ -4,6 +4,7 @@ import random
 import struct
 import zipfile
 
+from matrixgen.binaries.reader import MAX_EXPANDED, read_all
 from matrixgen.cuda.spellings import parse_list
 
 WHEEL = "saxpy-1.0-cp311-cp311-manylinux_2_28_x86_64.whl"
@@ -31,6 +32,11 @@ def container(*entries):
 
 def fatbin(archs, payload=None, **options):
     return container(*(entry(code, payload, **options) for code in parse_list(archs)))
+
+
+def empty_fatbin(archs):
+    """As nvcc adds when it links: cubins that have a header and no kernels."""
+    return fatbin(archs, struct.pack("<4s4xB9xHI24xI", b"\x7fELF", 7, 190, 128, 0).ljust(64, b"\0"))
 
 
 def elf(device=b"", *, links=(), glibc=(), data=b"", relocatable=b"", machine=62):
@@ -98,6 +104,10 @@ def nupkg(folder, package, members, depends=()):
         f"<dependencies><group>{needs}</group></dependencies></metadata></package>"
     )
     return write_zip(folder / f"{package}.1.0.0.nupkg", members | {f"{package}.nuspec": nuspec})
+
+
+def read_contents(path, limit=MAX_EXPANDED):
+    return read_all([path], limit)[0]
 
 
 def counts(contents):

@@ -18,9 +18,9 @@ import pytest
 from matrixgen.binaries.codecs import zstd
 from matrixgen.binaries.fatbin import MAGIC, SIGNATURE
 from matrixgen.binaries.nvidia import NvidiaLibrary, nvidia_library
-from matrixgen.binaries.reader import read_all, read_contents
+from matrixgen.binaries.reader import read_all
 from matrixgen.errors import InputError
-from tests.binaries.samples import WINDOWS_WHEEL, counts, elf, fatbin, noise, nupkg, pe, wheel, write_zip
+from tests.binaries.samples import WINDOWS_WHEEL, counts, elf, fatbin, noise, nupkg, pe, read_contents, wheel, write_zip
 
 DEVICE = fatbin("80;90a-real") * 2
 LIBRARY = elf(DEVICE, links=["libcudart.so.12"])

@@ -243,3 +243,30 @@ def test_a_package_for_several_platforms_is_judged_one_at_a_time(cli, policy, tm
     both = nupkg(tmp_path, "Saxpy", {"linux-x64/a.so": elf(fatbin("90")), "win-x64/a.dll": pe(fatbin("80"))})
     statuses = [cli("verify", both, "--target", f"nuget-{os}-x86_64-cu128").status for os in ("linux", "windows")]
     assert statuses == [0, 1]
+
+
+def test_the_torch_of_an_axis_is_compared_like_a_pin(cli, policy, tmp_path):
+    policy(POLICY + 'matrix.axes.torch = ["2.8", "2.9"]\ngpus.dialect = "torch"')
+    path = wheel(tmp_path, {"core.so": GOOD}, requires=["torch==2.8.0"])
+    assert cli("verify", path, "--target", "wheel-linux-x86_64-cu128-torch2.8").status == 0
+    result = cli("verify", path, "--target", "wheel-linux-x86_64-cu128-torch2.9", "--format", "json")
+    assert [(one["rule"], one["subject"], one["line"]) for one in result.json["findings"]] == [
+        ("pin-mismatch", "torch", 8)
+    ]
+
+
+def test_each_package_is_held_to_the_policy_of_its_name_and_to_its_waivers(cli, policy, tmp_path):
+    waiver = '[[waive]]\nrule = "arch-unexpected"\nsubject = "86-real"\nreason = "Known."'
+    policy(POLICY + waiver, "policies/a.toml")
+    policy(POLICY.replace("saxpy", "Other.One"), "policies/b.toml")
+    members = {"core.so": elf(fatbin(f"{ARCHS};86-real"))}
+    for name in ("saxpy", "other_one"):
+        wheel(tmp_path / "dist", members, WHEEL.replace("saxpy", name))
+    found = cli("verify", "dist", "--format", "json").json
+    assert [one["policy"] for one in found["files"]] == ["policies/b.toml", "policies/a.toml"]
+    assert {one["file"]: one["severity"] for one in found["findings"]} == {
+        "policies/a.toml": "waived",
+        "policies/b.toml": "warning",
+    }
+    stranger = cli("verify", wheel(tmp_path, members, WHEEL.replace("saxpy", "stranger")))
+    assert (stranger.status, "choose one with --policy" in stranger.err) == (2, True)

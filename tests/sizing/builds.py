@@ -6,7 +6,8 @@ from pathlib import Path
 
 from matrixgen.cuda.spellings import parse_list
 from matrixgen.policy.load import parse_project
-from matrixgen.sizing.measurements import bare_total, in_order, sizes_path, sizes_text
+from matrixgen.sizing.measurements import bare_total, in_order
+from matrixgen.sizing.sizes_file import sizes_path, sizes_text
 from matrixgen.sizing.variants import with_codes, with_compression, with_kernels
 from matrixgen.units import MIB
 

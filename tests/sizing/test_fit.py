@@ -212,3 +212,15 @@ def test_an_edit_made_in_the_meantime_is_not_lost(measured):
     with pytest.raises(InputError, match="changed in the meantime"):
         add_overrides(project, [NewOverride(project.targets[0], "Why.", {})])
     assert path.read_text(encoding="utf-8").startswith("# New.")
+
+
+def test_an_option_that_drops_the_last_ptx_says_that_future_gpus_are_lost(cli, measured):
+    measured(45, 'gpus = { require = "RTX 5090", future = false, archs = "120" }', {"120-real": 20, "120-virtual": 25})
+    options = answer(cli)["options"]
+    assert [(one["dropped"], one["loses_future"]) for one in options[:2]] == [
+        (["120-virtual"], True),
+        (["120-real"], False),
+    ]
+    text = cli("fit").out
+    assert "future GPUs no longer run" in text
+    assert "no GPU is served worse" not in text.partition("  2.")[0]

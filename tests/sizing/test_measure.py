@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from matrixgen.cuda.spellings import parse_list
-from tests.binaries.samples import container, elf, entry, noise, nupkg, wheel
+from tests.binaries.samples import container, elf, empty_fatbin, entry, fatbin, noise, nupkg, pe, wheel
 
 POLICY = """
 name = "saxpy"
@@ -194,3 +194,30 @@ def test_each_policy_of_a_folder_has_its_own_sizes_file(cli, policy):
     path = policy(POLICY, "policies/gpu.v2.toml")
     assert cli("measure", built(), "--policy", path).status == 0
     assert path.with_name("gpu.v2.sizes.json").is_file()
+
+
+def test_the_empty_fatbin_of_the_linker_prices_no_code(cli):
+    """Or else adding 52-real would be a measured change of a few hundred bytes."""
+    path = wheel(Path("dist"), {"core.so": elf(empty_fatbin("52-real") + fatbin("80-real"))})
+    assert cli("measure", path).status == 0
+    assert [one["archs"] for one in recorded()] == ["80-real"]
+    assert cli("inspect", path, "--gpu", "GTX 980").out.endswith("It holds 80-real.\n")
+
+
+def test_the_code_of_another_platform_counts_as_the_rest(cli):
+    members = {"linux/core.so": library(), "win/core.dll": pe(fatbin("80-real;86-real", noise(90_000)))}
+    assert cli("measure", nupkg(Path("dist"), "saxpy", members)).status == 0
+    assert recorded()[0]["codes"] == pytest.approx(CODES, rel=0.02)
+
+
+def test_of_several_policies_the_name_of_the_package_chooses_one(cli, policy, project):
+    project.unlink()
+    policy(POLICY, "policies/a.toml")
+    policy(POLICY.replace("saxpy", "other").replace("12.8.1", "12.9.1"), "policies/b.toml")
+    assert cli("measure", built(), "--format", "json").json["path"] == "policies/a.sizes.json"
+    total = ("--target", "wheel-linux-x86_64-cu129", "--size", "1 MiB")
+    assert cli("measure", *total, "--format", "json").json["path"] == "policies/b.sizes.json"
+    wheel(Path("dist"), {"core.so": library()}, "other-1.0-py3-none-linux_x86_64.whl")
+    for arguments in (["dist"], ["--size", "1 MiB"]):
+        result = cli("measure", *arguments)
+        assert (result.status, "with --policy" in result.err) == (2, True)

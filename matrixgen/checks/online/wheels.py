@@ -9,6 +9,7 @@ from packaging import tags
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from matrixgen.binaries.metadata import manylinux_glibc, tag_platforms
 from matrixgen.checks.online.lookups import ABSENT, PRESENT, UNCHECKED, Answer
 from matrixgen.cuda import torch
 from matrixgen.cuda.platforms import manylinuxes
@@ -16,7 +17,6 @@ from matrixgen.policy.packages import pythons
 from matrixgen.policy.pins import Pin
 from matrixgen.policy.project import Target
 
-_OLD_MANYLINUX = {"manylinux1": "manylinux_2_5", "manylinux2010": "manylinux_2_12", "manylinux2014": "manylinux_2_17"}
 _ACCELERATOR = re.compile(r"cpu|cu\d+|rocm\d*|xpu")
 _UPLOAD = "upload it, or pin a version that is there"
 
@@ -33,11 +33,10 @@ def _runs_on(platform_tag: str, target: Target) -> bool:
     cpu = target.platform.cpu
     if target.platform.os == "windows" or platform_tag == "any":
         return platform_tag in ("any", "win_amd64")
-    kind = platform_tag.removesuffix(f"_{cpu}")
-    glibc = re.fullmatch(r"manylinux_(\d{1,3})_(\d{1,3})", _OLD_MANYLINUX.get(kind, kind))
-    if not glibc:
+    if not (glibc := manylinux_glibc(platform_tag)):
         return platform_tag == f"linux_{cpu}"
-    return (int(glibc[1]), int(glibc[2])) <= manylinuxes()[target.settings.wheel.manylinux].glibc
+    fits = glibc <= manylinuxes()[target.settings.wheel.manylinux].glibc
+    return fits and tag_platforms([platform_tag]) == {target.platform.name}
 
 
 @cache

@@ -1,0 +1,79 @@
+"""The text that `fit` prints."""
+
+from collections.abc import Iterator
+
+from matrixgen.cuda.loading import Level
+from matrixgen.cuda.versions import dotted
+from matrixgen.policy.project import Project, Target
+from matrixgen.sizing.budget import budget_words
+from matrixgen.sizing.fit import Compression, Fit, Option
+from matrixgen.units import format_size
+
+_NEW_LEVELS = {
+    Level.COMPATIBLE: "runs a lower cubin",
+    Level.JIT: "compiles PTX on first use",
+    Level.NONE: "no longer runs",
+}
+
+
+def _margin(target: Target, size: int) -> str:
+    spare = (target.budget or 0) - size
+    return f"{format_size(abs(spare))} {'to spare' if spare >= 0 else 'over'}"
+
+
+def _option_lines(label: str, option: Option) -> Iterator[str]:
+    target = option.target
+    yield f"  {label} {option.changes or 'as it is'}: {option.estimate}, {_margin(target, option.estimate.bytes)}"
+    yield f"     list   {option.spelled}"
+    for level, words in _NEW_LEVELS.items():
+        losses = [loss for loss in option.losses if loss.new == level]
+        if names := [f"{name} ({loss.capability})" for loss in losses for name in loss.gpus]:
+            yield f"     loss   {words}: {', '.join(names)}"
+    if option.loses_future:
+        yield "     loss   future GPUs no longer run"
+    elif not option.losses:
+        yield "     loss   no GPU is served worse"
+    yield f"     basis  {option.estimate.basis}"
+
+
+def fit_lines(result: Fit, prefix: str) -> Iterator[str]:
+    target, present = result.target, result.present
+    if present is None or result.status == "no-budget":
+        yield f"{prefix}{target.id}  {'has no budget' if result.status == 'no-budget' else 'is not measured'}"
+        return
+    yield f"{prefix}{target.id}  {present} {'fits' if result.status == 'fits' else 'is over'} {budget_words(target)}"
+    if result.broken:
+        rules = ", ".join(dict.fromkeys(finding.rule for finding in result.broken))
+        yield f"  The present list breaks {rules}; see `matrixgen check`."
+    for number, option in enumerate(result.options if result.status == "can-fit" else (), 1):
+        yield from _option_lines(f"{number}.", option)
+    if result.smallest:
+        yield "  Nothing that keeps the promises fits."
+        yield from _option_lines("Smallest:", result.smallest)
+    elif result.status == "cannot-fit":
+        yield "  No list keeps every rule, whatever its size."
+    if costliest := result.costliest:
+        name = "gpus.future" if costliest.names == ("future",) else " and ".join(costliest.names)
+        yield f"  The promise that costs most is {name}: without it, that would be {format_size(costliest.bytes)} less."
+    if hint := result.compression:
+        yield f'  hint: nvcc.compress = "{hint.mode}" {_hint(result, hint)}'
+
+
+def _hint(result: Fit, hint: Compression) -> str:
+    target, size = result.target, hint.estimate
+    os, promised = target.platform.os, target.settings.gpus.min_driver
+    effect = "may help; measure a build with it" if size.guess else f"would give {size} with the present list"
+    if hint.driver.branch <= target.driver.branch:
+        return f"{effect}. It needs no newer driver."
+    breaks = ", which breaks gpus.min_driver" if promised and not hint.driver.met_by(promised, os) else ""
+    old, new = (dotted(need.on(os)) for need in (target.driver, hint.driver))
+    return f"{effect}. It raises the oldest driver from {old} to {new}{breaks}."
+
+
+def ending_lines(project: Project, result: Fit, written: bool, waived: bool) -> Iterator[str]:
+    if written:
+        yield f"  Wrote option 1 to {project.document.name}. Run `matrixgen render` next."
+    elif waived:
+        yield "  over-budget is waived here, so --write leaves it alone unless --target names it."
+    elif result.status == "can-fit":
+        yield "  `matrixgen fit --write` applies option 1."
