@@ -35,12 +35,11 @@ class NewProject:
 
 def require_no_policy(root: Path) -> None:
     """A new matrixgen.toml would also hide the files in policies/."""
-    if (
-        existing := root / DEFAULT_NAME
-        if os.path.lexists(root / DEFAULT_NAME)
-        else next(iter(our_policies_in(root)), None)
-    ):
-        raise InputError.at(Place(shown(existing)), "there is a policy here already", "edit it, or move it away first")
+    default = root / DEFAULT_NAME
+    if existing := [default] if os.path.lexists(default) else our_policies_in(root):
+        raise InputError.at(
+            Place(shown(existing[0])), "there is a policy here already", "edit it, or move it away first"
+        )
 
 
 def from_repository(root: Path) -> NewProject:

@@ -14,7 +14,7 @@ from matrixgen.errors import BadValueError
 from matrixgen.policy.project import Project, Target
 from matrixgen.sizing.budget import check_budgets
 from matrixgen.sizing.estimate import estimate_fields
-from matrixgen.sizing.fit import Fit, Option, fit
+from matrixgen.sizing.fit import Compression, Fit, Option, fit
 from matrixgen.sizing.sizes_file import load_measurements
 
 
@@ -101,6 +101,10 @@ def _option_fields(option: Option) -> dict[str, object]:
     }
 
 
+def _hint_fields(hint: Compression, target: Target) -> dict[str, object]:
+    return {"mode": hint.mode, **estimate_fields(hint.estimate), "driver": dotted(hint.driver.on(target.platform.os))}
+
+
 def _fields(project: Project, result: Fit, written: bool) -> dict[str, object]:
     hint, costliest = result.compression, result.costliest
     return {
@@ -111,12 +115,7 @@ def _fields(project: Project, result: Fit, written: bool) -> dict[str, object]:
         **estimate_fields(result.present),
         "broken_rules": list(dict.fromkeys(finding.rule for finding in result.broken)),
         "options": list(map(_option_fields, result.options)),
-        "compression": hint
-        and {
-            "mode": hint.mode,
-            **estimate_fields(hint.estimate),
-            "driver": dotted(hint.driver.on(result.target.platform.os)),
-        },
+        "compression": hint and _hint_fields(hint, result.target),
         "smallest": result.smallest and _option_fields(result.smallest),
         "costliest_promise": costliest and {"names": list(costliest.names), "bytes": costliest.bytes},
         "written": written,
