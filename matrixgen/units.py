@@ -31,3 +31,9 @@ def format_size(size: int) -> str:
             digits = 2 if unit == "GiB" else 1
             return f"{f'{size / scale:.{digits}f}'.rstrip('0').rstrip('.')} {unit}"
     return f"{size} B"
+
+
+def exact_size(size: int) -> str:
+    """A size that was typed, in a unit that loses nothing: 600 MB stays 600 MB."""
+    spellings = (format_size(size), f"{size // MIB} MiB", f"{size // 10**6} MB", f"{size // 1000} kB", f"{size} B")
+    return next(text for text in spellings if parse_size(text) == size)

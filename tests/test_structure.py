@@ -4,6 +4,7 @@ import ast
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -94,3 +95,17 @@ def test_a_closed_pipe_ends_quietly(command):
     )
     os.close(write)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_full_disk_under_stdout_is_a_message():
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "matrixgen", "explain", "over-budget"]
+        done = subprocess.run(command, env=env, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "error: cannot print: No space left on device\n")
+
+
+@pytest.mark.parametrize("args", [("verify", "--format", "json"), ("check", "--format=json", "--bogus")])
+def test_a_mistake_in_the_arguments_is_json_when_that_was_asked_for(cli, args):
+    result = cli(*args)
+    assert (result.status, len(result.json["errors"])) == (2, 1)

@@ -18,7 +18,7 @@ USUAL_CUDA = {11: "11.8.0", 12: "12.8.1", 13: "13.0.2"}
 
 _HEAD = f"""#:schema ./{SCHEMA_FILE}
 # `matrixgen check` tests this policy, and `matrixgen render` writes the scripts, flags and CI from it.
-# Review each line that says "guessed".
+# Review each line that says "guessed". CUDA comes from NVIDIA's archives, unless you set toolchain.source.
 """
 _TABLES = {
     "matrix": "One target for each combination.",

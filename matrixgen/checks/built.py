@@ -11,7 +11,7 @@ from matrixgen.checks.built_requirements import check_requirements
 from matrixgen.checks.findings import Finding, finding
 from matrixgen.files.paths import shown
 from matrixgen.policy.project import Target
-from matrixgen.units import format_size, parse_size
+from matrixgen.units import exact_size, format_size, parse_size
 
 
 def check_file(target: Target, contents: Contents) -> Iterator[Finding]:
@@ -52,7 +52,7 @@ def _check_budget(target: Target, contents: Contents) -> Iterator[Finding]:
         return
     message = (
         f"It is {format_size(contents.bytes)} ({contents.bytes:,} bytes), "
-        f"{format_size(contents.bytes - budget)} over the budget of {format_size(budget)}."
+        f"{format_size(contents.bytes - budget)} over the budget of {exact_size(budget)}."
     )
     advice = "record it with `matrixgen measure`, then `matrixgen fit` lists ways to get under the budget"
     if remark := unit_remark(target, contents):

@@ -10,7 +10,7 @@ from matrixgen.cuda.redist import FIRST_CONDA_CUDA
 from matrixgen.cuda.versions import dotted
 from matrixgen.policy import machines, packages
 from matrixgen.policy.project import Project, Target
-from matrixgen.units import format_size
+from matrixgen.units import exact_size
 
 _HOSTED_MINUTES = 360
 # Both services run their steps with a Node.js that they mount into the container.
@@ -32,7 +32,7 @@ def check_registry_limit(target: Target) -> Iterator[Finding]:
             "over-registry-limit",
             target,
             target.place("budget", target.package),
-            f"The budget of {format_size(target.budget)} is above the {format_size(limit)} that {name} takes.",
+            f"The budget of {exact_size(target.budget)} is above the {exact_size(limit)} that {name} takes.",
             f"lower it, or record a raised limit as publish.{_registry_key(target)}.size_limit",
             error=False,
         )

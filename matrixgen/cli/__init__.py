@@ -1,10 +1,13 @@
 """The command line. Each command is a module with `configure(parser)` and `run(args)`, imported on use."""
 
 import argparse
+import errno
 import importlib
 import os
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import NoReturn
 
 from matrixgen import __version__
 
@@ -25,8 +28,19 @@ COMMANDS = {
 }
 
 
-def _parser(chosen: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+class _UsageError(Exception):
+    pass
+
+
+class _JsonParser(argparse.ArgumentParser):
+    """Whoever asked for JSON gets an object for a mistake in the arguments too."""
+
+    def error(self, message: str) -> NoReturn:
+        raise _UsageError(message)
+
+
+def _parser(chosen: str, as_json: bool) -> argparse.ArgumentParser:
+    parser = (_JsonParser if as_json else argparse.ArgumentParser)(
         prog="matrixgen",
         description="Render the build scripts, flags and CI of a GPU package from one checked policy.",
         epilog="Exit status: 0 fine, 1 error findings or drift, 2 input that cannot be used.",
@@ -43,9 +57,26 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _run(argv: Sequence[str]) -> int:
-    args = _parser(argv[0] if argv else "").parse_args(argv)
+def _is_closed_pipe(error: OSError) -> bool:
+    return isinstance(error, BrokenPipeError) or (
+        os.name == "nt" and error.errno == errno.EINVAL and not error.filename
+    )
 
+
+def _run(argv: Sequence[str]) -> int:
+    as_json = "--format=json" in argv or ("--format", "json") in pairwise(argv)
+    try:
+        args = _parser(argv[0] if argv else "", as_json).parse_args(argv)
+    except _UsageError as error:
+        from matrixgen.cli.output import print_problems
+        from matrixgen.errors import Problem
+
+        print_problems([Problem(str(error), "--help lists the arguments")], "json")
+        return 2
+    return _command(args)
+
+
+def _command(args: argparse.Namespace) -> int:
     from matrixgen.cli.output import print_problems
     from matrixgen.errors import BadValueError, InputError, Place, Problem
 
@@ -55,9 +86,9 @@ def _run(argv: Sequence[str]) -> int:
         problems = error.problems
     except BadValueError as error:
         problems = (error.at(None),)
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        if _is_closed_pipe(error):
+            raise
         problems = (
             Problem(error.strerror or str(error), place=Place(str(error.filename)) if error.filename else None),
         )
@@ -76,9 +107,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run(sys.argv[1:] if argv is None else argv)
         finally:
             sys.stdout.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        if not _is_closed_pipe(error):
+            print(f"error: cannot print: {error.strerror}", file=sys.stderr)
         # Python flushes once more at exit, which must not fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return 141 if _is_closed_pipe(error) else 2
     except KeyboardInterrupt:
         return 130

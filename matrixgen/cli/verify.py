@@ -16,7 +16,7 @@ from matrixgen.cli.reading import add_limit, read_files
 from matrixgen.errors import InputError, Place
 from matrixgen.files.paths import shown
 from matrixgen.policy.project import Target
-from matrixgen.units import format_size
+from matrixgen.units import exact_size, format_size
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _heading(contents: Contents, target: Target | None) -> str:
     budget = target and budget_of(target, contents)
-    size = format_size(contents.bytes) + (f" of {format_size(budget)}" if budget else "")
+    size = format_size(contents.bytes) + (f" of {exact_size(budget)}" if budget else "")
     return f"{shown(contents.path)}  {target.id if target else 'parent package, no binaries'}  {size}"
 
 

@@ -11,7 +11,7 @@ from matrixgen.cuda.versions import dotted
 from matrixgen.policy.layers import leaves
 from matrixgen.policy.lines import KeyPath
 from matrixgen.policy.project import Target
-from matrixgen.units import format_size
+from matrixgen.units import exact_size
 
 _SIZES = {"size_limit", "memory"}
 
@@ -20,7 +20,7 @@ def describe_value(key: KeyPath, value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int):
-        return format_size(value) if key[0] == "budget" or key[-1] in _SIZES else str(value)
+        return exact_size(value) if key[0] == "budget" or key[-1] in _SIZES else str(value)
     if not isinstance(value, tuple) or not value:
         return str(value or "none")
     if key == ("nuget", "version"):

@@ -13,7 +13,7 @@ from matrixgen.policy import machines, packages, toolchain
 from matrixgen.policy.placeholders import Runtime, Text, command_line
 from matrixgen.policy.project import Project, Target
 from matrixgen.policy.variables import variables_of
-from matrixgen.units import format_size
+from matrixgen.units import exact_size
 
 LABEL_SCRIPT = "label_wheel.py"
 _MICROMAMBA = "https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0"
@@ -172,7 +172,7 @@ def target_context(project: Project, target: Target) -> dict[str, Any]:
         **commands,
         "artifacts": artifacts,
         "extension": "whl" if target.package == "wheel" else "nupkg",
-        "budget": target.budget and {"bytes": target.budget, "text": format_size(target.budget)},
+        "budget": target.budget and {"bytes": target.budget, "text": exact_size(target.budget)},
         "toolchain": setup,
         "wheel": _wheel(project, target) if target.package == "wheel" else None,
         "nuget": nuget,

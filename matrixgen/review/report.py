@@ -11,13 +11,12 @@ from matrixgen.policy.project import Project, Target
 from matrixgen.render.templates import builtin_template
 from matrixgen.review.pairing import free_axes
 from matrixgen.review.scope import WORDS, Scopes
-from matrixgen.review.settings import exact_size
 from matrixgen.review.size_wording import standing
 from matrixgen.review.snapshot import Snapshot
 from matrixgen.review.support import can_host, future_support, ptx_driver, support
 from matrixgen.sizing.budget import size_limit
 from matrixgen.sizing.estimate import Estimate
-from matrixgen.units import format_size
+from matrixgen.units import exact_size, format_size
 
 # By this a later run knows that it may replace the file.
 MARK = b'<meta name="generator" content="matrixgen">'

@@ -13,7 +13,7 @@ from matrixgen.policy.project import Project, Target
 from matrixgen.policy.settings import Settings
 from matrixgen.policy.table import Table
 from matrixgen.review.support import can_host
-from matrixgen.units import format_size, parse_size
+from matrixgen.units import exact_size
 
 Key = tuple[str, ...]
 # Text, or a list whose order means nothing.
@@ -29,11 +29,6 @@ _UNUSED_BY = {
     "linux": ("toolchain.msvc",),
     "windows": ("toolchain.gcc", "wheel.manylinux"),
 }
-
-
-def exact_size(size: int) -> str:
-    """A size that was typed, in a unit that loses nothing: 600 MB stays 600 MB."""
-    return next(text for text in (format_size(size), f"{size // 10**6} MB", f"{size} B") if parse_size(text) == size)
 
 
 def target_settings(project: Project, target: Target) -> dict[str, Setting]:

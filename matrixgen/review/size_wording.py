@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from matrixgen.policy.project import Target
 from matrixgen.review.changes import Comparison
-from matrixgen.review.settings import exact_size
 from matrixgen.sizing.budget import size_limit
 from matrixgen.sizing.estimate import Estimate
-from matrixgen.units import format_size
+from matrixgen.units import exact_size, format_size
 
 
 def standing(size: Estimate, target: Target) -> str:

@@ -10,8 +10,9 @@ from matrixgen.policy.project import Target
 from matrixgen.review.changes import Change, Comparison
 from matrixgen.review.gpu_wording import gpu_sentences
 from matrixgen.review.scope import Scopes
-from matrixgen.review.settings import Setting, exact_size
+from matrixgen.review.settings import Setting
 from matrixgen.review.size_wording import size_sentences, standing, tightest
+from matrixgen.units import exact_size
 
 _TOPICS = {
     "driver": "Driver",

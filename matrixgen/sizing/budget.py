@@ -6,7 +6,7 @@ from matrixgen.checks.findings import Finding, finding
 from matrixgen.policy.project import Project, Target
 from matrixgen.sizing.estimate import estimate
 from matrixgen.sizing.measurements import Measurement
-from matrixgen.units import format_size
+from matrixgen.units import exact_size, format_size
 
 
 def size_limit(target: Target) -> int | None:
@@ -17,7 +17,7 @@ def size_limit(target: Target) -> int | None:
 def budget_words(target: Target) -> str:
     margin = target.settings.budget.margin
     less = f" less its margin of {format_size(margin)}" if margin else ""
-    return f"the budget of {format_size(target.budget or 0)}{less}"
+    return f"the budget of {exact_size(target.budget or 0)}{less}"
 
 
 def check_budgets(project: Project, measurements: Sequence[Measurement]) -> Iterator[Finding]:

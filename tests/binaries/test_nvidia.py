@@ -21,7 +21,8 @@ NAMES = """
     cupti64_2025.1.1.dll curand64_10.dll cusolver64_11.dll cusparse64_12.dll nppc64_12.dll nvfatbin_120_0.dll
     nvjitlink_120_0.dll nvjpeg64_12.dll nvrtc64_120_0.dll nvtoolsext64_1.dll libcudnn_ops.so.9 cudnn64_9.dll
     libcusparseLt.so.0 cusparselt.dll libnccl.so.2 libnvshmem_host.so.3 libnvinfer.so.10 libnvonnxparser.so.10
-    nvinfer_10.dll nvonnxparser_10.dll
+    nvinfer_10.dll nvonnxparser_10.dll libnvblas.so.12 libnvperf_host.so libnvvm.so.4 nvblas64_12.dll
+    nvperf_host.dll nvvm64_40_0.dll
 """
 
 

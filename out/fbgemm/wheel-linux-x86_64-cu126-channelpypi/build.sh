@@ -98,8 +98,9 @@ for mg_file in "${mg_packages[@]}"; do
     "libcuda.so*" "libnvidia-*" "libcudart.so*" "libcublas*.so*" "libcufft*.so*"
     "libcufile*.so*" "libcupti.so*" "libcurand.so*" "libcusolver*.so*" "libcusparse.so*"
     "libnpp*.so*" "libnvfatbin.so*" "libnvJitLink.so*" "libnvjpeg.so*" "libnvrtc*.so*"
-    "libnvToolsExt.so*" "libcudnn*.so*" "libcusparseLt.so*" "libnccl.so*" "libnvshmem*.so*"
-    "libnvinfer*.so*" "libnvonnxparser.so*" "libc10*.so" "libtorch*.so"
+    "libnvToolsExt.so*" "libnvblas.so*" "libnvperf_*.so*" "libnvvm.so*" "libcudnn*.so*"
+    "libcusparseLt.so*" "libnccl.so*" "libnvshmem*.so*" "libnvinfer*.so*" "libnvonnxparser.so*"
+    "libc10*.so" "libtorch*.so"
   )
   tool -m auditwheel repair "$mg_file" --wheel-dir "$mg_stage" "${mg_excluded[@]/#/--exclude=}"
   mg_finished=("$mg_stage"/*.whl)
@@ -113,6 +114,6 @@ mg_packages=("$mg_dist"/*.whl)
 for mg_file in "${mg_packages[@]}"; do
   mg_size=$(wc -c <"$mg_file")
   ((mg_size <= 600000000)) ||
-    fail "${mg_file##*/} has $mg_size bytes, over the budget of 572.2 MiB (600000000 bytes)"
+    fail "${mg_file##*/} has $mg_size bytes, over the budget of 600 MB (600000000 bytes)"
   echo "built $mg_file ($mg_size bytes)"
 done

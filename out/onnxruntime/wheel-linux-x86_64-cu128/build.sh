@@ -97,8 +97,9 @@ for mg_file in "${mg_packages[@]}"; do
     "libcuda.so*" "libnvidia-*" "libcudart.so*" "libcublas*.so*" "libcufft*.so*"
     "libcufile*.so*" "libcupti.so*" "libcurand.so*" "libcusolver*.so*" "libcusparse.so*"
     "libnpp*.so*" "libnvfatbin.so*" "libnvJitLink.so*" "libnvjpeg.so*" "libnvrtc*.so*"
-    "libnvToolsExt.so*" "libcudnn*.so*" "libcusparseLt.so*" "libnccl.so*" "libnvshmem*.so*"
-    "libnvinfer*.so*" "libnvonnxparser.so*" "libc10*.so" "libtorch*.so"
+    "libnvToolsExt.so*" "libnvblas.so*" "libnvperf_*.so*" "libnvvm.so*" "libcudnn*.so*"
+    "libcusparseLt.so*" "libnccl.so*" "libnvshmem*.so*" "libnvinfer*.so*" "libnvonnxparser.so*"
+    "libc10*.so" "libtorch*.so"
   )
   tool -m auditwheel repair "$mg_file" --wheel-dir "$mg_stage" "${mg_excluded[@]/#/--exclude=}"
   mg_finished=("$mg_stage"/*.whl)

@@ -116,9 +116,9 @@ try {
         $mg_stage = [IO.Directory]::CreateDirectory("$mg_work/$($mg_file.BaseName)").FullName
         $mg_excluded = @('nvcuda.dll', 'nvml.dll', 'cudart64_*.dll', 'cublas*64_*.dll', 'cufft*64_*.dll', 'cupti64_*.dll',
             'curand64_*.dll', 'cusolver*64_*.dll', 'cusparse64_*.dll', 'npp*64_*.dll', 'nvfatbin_*.dll',
-            'nvjitlink_*.dll', 'nvjpeg64_*.dll', 'nvrtc*.dll', 'nvtoolsext64_*.dll', 'cusparselt.dll',
-            'nvinfer*.dll', 'nvonnxparser*.dll', 'c10.dll', 'c10_cuda.dll', 'torch.dll', 'torch_cpu.dll',
-            'torch_cuda.dll', 'torch_python.dll') -join [IO.Path]::PathSeparator
+            'nvjitlink_*.dll', 'nvjpeg64_*.dll', 'nvrtc*.dll', 'nvtoolsext64_*.dll', 'nvblas64_*.dll',
+            'nvperf_*.dll', 'nvvm64_*.dll', 'cusparselt.dll', 'nvinfer*.dll', 'nvonnxparser*.dll', 'c10.dll',
+            'c10_cuda.dll', 'torch.dll', 'torch_cpu.dll', 'torch_cuda.dll', 'torch_python.dll') -join [IO.Path]::PathSeparator
         $mg_included = @(Get-ChildItem -LiteralPath "$env:CUDNN_HOME/bin" -Recurse -Filter 'cudnn*64_*.dll')
         if (-not $mg_included) { throw "cuDNN is to be bundled, but $env:CUDNN_HOME/bin has none of its libraries" }
         $mg_names = $mg_included.Name -join [IO.Path]::PathSeparator

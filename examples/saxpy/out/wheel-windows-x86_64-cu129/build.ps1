@@ -115,9 +115,10 @@ try {
         $mg_stage = [IO.Directory]::CreateDirectory("$mg_work/$($mg_file.BaseName)").FullName
         $mg_excluded = @('nvcuda.dll', 'nvml.dll', 'cudart64_*.dll', 'cublas*64_*.dll', 'cufft*64_*.dll', 'cupti64_*.dll',
             'curand64_*.dll', 'cusolver*64_*.dll', 'cusparse64_*.dll', 'npp*64_*.dll', 'nvfatbin_*.dll',
-            'nvjitlink_*.dll', 'nvjpeg64_*.dll', 'nvrtc*.dll', 'nvtoolsext64_*.dll', 'cudnn*64_*.dll',
-            'cusparselt.dll', 'nvinfer*.dll', 'nvonnxparser*.dll', 'c10.dll', 'c10_cuda.dll', 'torch.dll',
-            'torch_cpu.dll', 'torch_cuda.dll', 'torch_python.dll') -join [IO.Path]::PathSeparator
+            'nvjitlink_*.dll', 'nvjpeg64_*.dll', 'nvrtc*.dll', 'nvtoolsext64_*.dll', 'nvblas64_*.dll',
+            'nvperf_*.dll', 'nvvm64_*.dll', 'cudnn*64_*.dll', 'cusparselt.dll', 'nvinfer*.dll',
+            'nvonnxparser*.dll', 'c10.dll', 'c10_cuda.dll', 'torch.dll', 'torch_cpu.dll', 'torch_cuda.dll',
+            'torch_python.dll') -join [IO.Path]::PathSeparator
         Invoke-Native @($mg_python, '-m', 'delvewheel', 'repair', $mg_file.FullName, '--wheel-dir', $mg_stage,
             '--ignore-existing', '--exclude', $mg_excluded)
         $mg_finished = Find-File $mg_stage '\.whl$' | Select-Object -First 1
