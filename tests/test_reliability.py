@@ -12,6 +12,8 @@ import pytest
 from matrixgen.cli import main
 from tests.conftest import REPO
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
 POLICY = """
 # A comment that must survive.
 name = "onnxruntime-gpu"
@@ -85,7 +87,6 @@ def kill_at(count, folder):
     return lambda: sys.addaudithook(hook)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_kill_at_any_write_leaves_whole_files_and_the_next_run_recovers(work, cli, tmp_path):
     command, before, after, restore = work
     for count in range(200):
