@@ -48,7 +48,7 @@ def check_driver(target: Target) -> Iterator[Finding]:
     unmet = [need for need in target.driver_needs if not need.met_by(promised, os)]
     if unmet:
         need = max(unmet, key=lambda need: (need.verified, need.branch))
-        message = f"Driver {driver_text(promised)} is promised, but {need.why} needs {driver_text(need.on(os))}."
+        message = f"Driver {driver_text(promised)} is promised, but {need.why} needs {need.text(os)}."
         advice = f"set gpus.min_driver = {need.branch} for these targets"
         yield finding("driver-too-old", target, place, message, advice, error=need.verified)
     need = drivers.for_ptx(target.toolkit)

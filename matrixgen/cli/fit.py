@@ -9,7 +9,6 @@ from matrixgen.cli.fit_text import ending_lines, fit_lines
 from matrixgen.cli.output import add_plain_format, print_json, printable
 from matrixgen.cli.policies import WHICH, choose_targets, load_all
 from matrixgen.cuda.spellings import cmake_list, torch_list
-from matrixgen.cuda.versions import dotted
 from matrixgen.errors import BadValueError
 from matrixgen.policy.project import Project, Target
 from matrixgen.sizing.budget import check_budgets
@@ -102,7 +101,7 @@ def _option_fields(option: Option) -> dict[str, object]:
 
 
 def _hint_fields(hint: Compression, target: Target) -> dict[str, object]:
-    return {"mode": hint.mode, **estimate_fields(hint.estimate), "driver": dotted(hint.driver.on(target.platform.os))}
+    return {"mode": hint.mode, **estimate_fields(hint.estimate), "driver": hint.driver.text(target.platform.os)}
 
 
 def _fields(project: Project, result: Fit, written: bool) -> dict[str, object]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from matrixgen.cuda.loading import Level
-from matrixgen.cuda.versions import dotted
 from matrixgen.policy.project import Project, Target
 from matrixgen.sizing.budget import budget_words
 from matrixgen.sizing.fit import Compression, Fit, Option
@@ -66,7 +65,7 @@ def _hint(result: Fit, hint: Compression) -> str:
     if hint.driver.branch <= target.driver.branch:
         return f"{effect}. It needs no newer driver."
     breaks = ", which breaks gpus.min_driver" if promised and not hint.driver.met_by(promised, os) else ""
-    old, new = (dotted(need.on(os)) for need in (target.driver, hint.driver))
+    old, new = (need.text(os) for need in (target.driver, hint.driver))
     return f"{effect}. It raises the oldest driver from {old} to {new}{breaks}."
 
 

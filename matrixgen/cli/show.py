@@ -5,7 +5,6 @@ from typing import Any
 
 from matrixgen.cli.output import add_plain_format, print_json, printable
 from matrixgen.cli.policies import WHICH, load_targets
-from matrixgen.cuda.drivers import driver_text
 from matrixgen.cuda.loading import Level
 from matrixgen.cuda.spellings import cmake_list, torch_list
 from matrixgen.cuda.versions import dotted
@@ -38,7 +37,7 @@ def _fields(project: Project, target: Target, size: Estimate | None) -> dict[str
         "cmake_defines": {name: plain(text) for name, text in variables.cmake_defines.items()},
         "env": {name: plain(text) for name, text in variables.env.items()},
         "pins": {name: pin.version for name, pin in target.pins.items()},
-        "driver": driver_text(target.driver.on(target.platform.os)),
+        "driver": target.driver.text(target.platform.os),
         "budget_bytes": target.budget,
         **estimate_fields(size),
         "capabilities": {str(capability): str(level) for capability, level in target.capabilities.items()},

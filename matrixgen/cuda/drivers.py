@@ -18,6 +18,9 @@ class DriverNeed(NamedTuple):
     def on(self, os: str) -> Version:
         return (self.windows if os == "windows" else self.linux) or (self.branch,)
 
+    def text(self, os: str) -> str:
+        return driver_text(self.on(os))
+
     def met_by(self, driver: Version, os: str) -> bool:
         """A bare number is a whole branch, even though the 525 branch reached Windows as 527.41."""
         is_branch = len(driver) == 1 or (os == "windows" and len(driver) == 3)

@@ -40,7 +40,7 @@ def _rows(project: Project, targets: Sequence[Target]) -> list[tuple[str, list[s
     return [
         *rows,
         ("Future GPUs", list(map(str, future))),
-        ("Oldest driver", [drivers.driver_text(target.driver.on(target.platform.os)) for target in targets]),
+        ("Oldest driver", [target.driver.text(target.platform.os) for target in targets]),
         ("Oldest driver for jit", list(map(_jit_driver, targets))),
         *((name, [t.pins[name].version if name in t.pins else "-" for t in targets]) for name in pins),
         ("Codes", [cmake_list(target.codes).replace(";", " ") for target in targets]),

@@ -11,7 +11,6 @@ from matrixgen.cuda.catalog import Catalog
 from matrixgen.cuda.codes import Capability
 from matrixgen.cuda.loading import Level
 from matrixgen.cuda.spellings import cmake_list
-from matrixgen.cuda.versions import dotted
 from matrixgen.policy.project import Target
 from matrixgen.review.pairing import Pairing, pair_targets, product
 from matrixgen.review.settings import target_settings
@@ -148,7 +147,7 @@ def _switches(target: Target) -> dict[str, bool]:
 
 
 def _driver_changes(old: Target, new: Target) -> Iterator[Change]:
-    floors = [dotted(target.driver.on(target.platform.os)) for target in (old, new)]
+    floors = [target.driver.text(target.platform.os) for target in (old, new)]
     if floors[0] != floors[1]:
         yield Change("driver", "floor", floors[0], floors[1], new.driver.why)
     if ptx_driver(new) not in (None, ptx_driver(old)):

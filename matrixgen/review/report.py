@@ -147,7 +147,7 @@ def _parts(size: Estimate) -> Iterator[_Fields]:
 def _pin_rows(targets: Sequence[Target]) -> Iterator[tuple[str, Sequence[_Value]]]:
     for name in dict.fromkeys(name for target in targets for name in target.pins):
         yield name, [_pin_value(name, target, targets) for target in targets]
-    floors = [dotted(target.driver.on(target.platform.os)) for target in targets]
+    floors = [target.driver.text(target.platform.os) for target in targets]
     yield "oldest driver", list(map(_Value, floors))
     if any(newer := list(map(ptx_driver, targets))):
         yield "oldest driver for jit", [_Value(need or floor) for need, floor in zip(newer, floors, strict=True)]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from matrixgen.checks.findings import WAIVED, Finding
 from matrixgen.cuda.spellings import cmake_list
-from matrixgen.cuda.versions import dotted
 from matrixgen.policy.project import Target
 from matrixgen.review.changes import Change, Comparison
 from matrixgen.review.gpu_wording import gpu_sentences
@@ -120,7 +119,7 @@ def _target(change: Change, target: Target, comparison: Comparison) -> Sentence:
     if change.old is None:
         size = comparison.new.estimates.get(target.id)
         facts = [
-            f"driver {dotted(target.driver.on(target.platform.os))}",
+            f"driver {target.driver.text(target.platform.os)}",
             *(f"{name} {pin.version}" for name, pin in target.pins.items()),
         ]
         estimate = f" The estimate is {standing(size, target)}." if size else ""
