@@ -1,8 +1,11 @@
 """Input that cannot be used. `cli.main` catches InputError once and exits with status 2."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, order=True)
@@ -34,6 +37,20 @@ class InputError(Exception):
     @classmethod
     def at(cls, place: Place | None, cause: str, advice: str = "") -> Self:
         return cls(Problem(cause, advice, place))
+
+
+def try_all(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """The result for each item, or one InputError with the problems of all that failed."""
+    results = []
+    problems: list[Problem] = []
+    for item in items:
+        try:
+            results.append(work(item))
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    return results
 
 
 class BadValueError(ValueError):

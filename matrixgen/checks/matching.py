@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from matrixgen.binaries.contents import Contents
 from matrixgen.cuda.platforms import platforms
-from matrixgen.errors import InputError, Place, Problem
+from matrixgen.errors import InputError, Place, try_all
 from matrixgen.files.paths import shown
 from matrixgen.policy import packages
 from matrixgen.policy.project import Project, Target
@@ -23,21 +23,16 @@ class Match(NamedTuple):
 
 def match_files(projects: Sequence[Project], files: Sequence[Contents], target_id: str | None) -> list[Match]:
     """One InputError names every file that has no one target."""
-    matches = []
-    problems: list[Problem] = []
-    for contents in files:
-        try:
-            if contents.kind == "folder" and not contents.libraries:
-                cause = "there is no package or library in this folder"
-                raise InputError.at(Place(shown(contents.path)), cause, "check that the build left a .whl or .nupkg")
-            project = _match_project(projects, contents)
-            target = None if _is_parent(project, contents) else _match_target(project, contents, target_id)
-            matches.append(Match(contents, project, target))
-        except InputError as error:
-            problems += error.problems
-    if problems:
-        raise InputError(*problems)
-    return matches
+    return try_all(lambda contents: _match(projects, contents, target_id), files)
+
+
+def _match(projects: Sequence[Project], contents: Contents, target_id: str | None) -> Match:
+    if contents.kind == "folder" and not contents.libraries:
+        cause = "there is no package or library in this folder"
+        raise InputError.at(Place(shown(contents.path)), cause, "check that the build left a .whl or .nupkg")
+    project = _match_project(projects, contents)
+    target = None if _is_parent(project, contents) else _match_target(project, contents, target_id)
+    return Match(contents, project, target)
 
 
 def _match_project(projects: Sequence[Project], contents: Contents) -> Project:

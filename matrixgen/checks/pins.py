@@ -72,8 +72,9 @@ def check_defects(project: Project) -> Iterator[Finding]:
         for versions in entry.versions
     ]
     for target in project.targets:
+        pins = all_pins(target)
         for defect in (*own, *cudnn.defects()):
-            pin = all_pins(target).get(defect.pin)
+            pin = pins.get(defect.pin)
             served = not defect.capabilities or any(map(target.level, defect.capabilities))
             if pin and served and pin.release in defect.versions:
                 source = f" ({defect.source})" if defect.source else ""

@@ -4,15 +4,17 @@ import argparse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from matrixgen.binaries.arguments import named_paths, with_packages
+from matrixgen.binaries.contents import Contents
 from matrixgen.checks.matching import match_files
 from matrixgen.cli.output import add_plain_format, print_json, printable
 from matrixgen.cli.policies import add_policy_option, load_targets
 from matrixgen.cli.reading import add_limit, read_files
 from matrixgen.cuda.spellings import cmake_list, parse_list
 from matrixgen.cuda.versions import dotted
-from matrixgen.errors import BadValueError, InputError, Problem, suggest
+from matrixgen.errors import BadValueError, suggest, try_all
 from matrixgen.files.paths import shown
 from matrixgen.policy.project import Project, Target
+from matrixgen.policy.settings import COMPRESSION_MODES
 from matrixgen.sizing.measurements import Measurement, bare_total
 from matrixgen.sizing.recording import measurement_of, record, with_new
 from matrixgen.sizing.sizes_file import MAX_SIZE, load_measurements, measurement_fields, sizes_path
@@ -34,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--compress",
         type=str.lower,
-        choices=("default", "size", "speed", "balance", "none"),
+        choices=COMPRESSION_MODES,
         help="the nvcc.compress that it was built with",
     )
     parser.add_argument("--replace", action="store_true", help="forget the earlier measurements of these targets")
@@ -106,17 +108,12 @@ def _of_files(projects: Sequence[Project], args: argparse.Namespace) -> tuple[Pr
     files = read_files(with_packages(named_paths(args.files)), args.max_expanded)
     matches = match_files(projects, files, args.target)
     project = _only(match.project for match in matches)
-    measurements = []
-    problems: list[Problem] = []
-    for contents, _, target in matches:
-        try:
-            if target:
-                built = _as_built(target, args)
-                measurements.append(measurement_of(contents, built, built.codes if args.archs else ()))
-        except InputError as error:
-            problems += error.problems
-    if problems:
-        raise InputError(*problems)
+
+    def measure(file: tuple[Contents, Target]) -> Measurement:
+        contents, built = file[0], _as_built(file[1], args)
+        return measurement_of(contents, built, built.codes if args.archs else ())
+
+    measurements = try_all(measure, [(contents, target) for contents, _, target in matches if target])
     if not measurements:
         raise BadValueError("a parent NuGet package has no binaries to measure", "name the package of a platform")
     return project, measurements

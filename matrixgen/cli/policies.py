@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable, Sequence
 
 from matrixgen.checks.findings import Finding
-from matrixgen.errors import BadValueError, InputError, Problem, suggest
+from matrixgen.errors import BadValueError, suggest, try_all
 from matrixgen.policy.find import find_policies
 from matrixgen.policy.load import load_project
 from matrixgen.policy.project import Project, Target
@@ -24,16 +24,7 @@ def add_policy_option(parser: argparse.ArgumentParser) -> None:
 
 def load_all(given: Sequence[str]) -> list[Project]:
     """Load every policy, and report the mistakes of all of them at once."""
-    projects = []
-    problems: list[Problem] = []
-    for path in find_policies(given):
-        try:
-            projects.append(load_project(path))
-        except InputError as error:
-            problems += error.problems
-    if problems:
-        raise InputError(*problems)
-    return projects
+    return try_all(load_project, find_policies(given))
 
 
 def choose_targets(projects: Sequence[Project], name: str | None) -> dict[Project, list[Target]]:

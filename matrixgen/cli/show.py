@@ -13,7 +13,7 @@ from matrixgen.policy.describe import settings_of
 from matrixgen.policy.placeholders import plain
 from matrixgen.policy.project import Project, Target
 from matrixgen.policy.variables import variables_of
-from matrixgen.review.support import can_host, support
+from matrixgen.review.support import support
 from matrixgen.sizing.estimate import Estimate, estimate, estimate_fields
 from matrixgen.sizing.sizes_file import load_measurements
 
@@ -66,7 +66,7 @@ def _bare(value: Any) -> str:
 
 def _level_rows(target: Target) -> Iterator[tuple[str, str, str]]:
     """What the list serves, and then where a pin takes that away again, as `diff` and `report` count it."""
-    levels = {device: level for device, level in target.capabilities.items() if can_host(target, device)}
+    levels = {device: level for device, level in target.capabilities.items() if target.can_host(device)}
     for level in (Level.EXACT, Level.COMPATIBLE, Level.JIT, Level.NONE):
         if served := [str(device) for device, found in levels.items() if found == level]:
             yield f"level {level}", " ".join(served), ""

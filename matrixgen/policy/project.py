@@ -1,5 +1,6 @@
 """A policy, fully resolved. Checks and rendering read only this."""
 
+import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -94,6 +95,10 @@ class Target:
     def promises(self) -> tuple[Promise, ...]:
         return tuple(wish for wish in self.wishes if wish.kind != "prefer")
 
+    def can_host(self, device: Capability) -> bool:
+        """A Jetson is never part of an x86 machine."""
+        return device not in self.catalog.jetsons or self.platform.cpu == "aarch64"
+
     def dialect_takes(self, code: Code) -> bool:
         return self.settings.gpus.dialect != "torch" or torch.accepts(code, self.torch.release if self.torch else None)
 
@@ -175,6 +180,10 @@ class Project:
     def out_dir(self) -> str:
         """The output folder, relative to the root."""
         return self.policy.output.dir or (f"out/{self.path.stem}" if self.path.parent.name == FOLDER else "out")
+
+    def out_path(self, name: str) -> str:
+        """A path in the output folder, relative to the root."""
+        return posixpath.normpath(f"{self.out_dir}/{name}")
 
     def target(self, name: str) -> Target:
         for target in self.targets:

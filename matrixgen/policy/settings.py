@@ -48,6 +48,8 @@ from matrixgen.policy.values import (
     service_name,
 )
 
+COMPRESSION_MODES = ("default", "size", "speed", "balance", "none")
+
 AnyTable = TypeVar("AnyTable", bound=Table)
 
 
@@ -134,7 +136,7 @@ def _nvcc_arguments(value: object) -> list[str]:
 
 
 class Nvcc(Table):
-    compress: Annotated[str, one_of("mode", ("default", "size", "speed", "balance", "none"))] | None = Field(
+    compress: Annotated[str, one_of("mode", COMPRESSION_MODES)] | None = Field(
         None, description="nvcc's --compress-mode: default, size, speed, balance or none."
     )
     threads: Annotated[int, whole_number(0, 256)] | None = Field(None, description="nvcc's --threads; 0 is every core.")

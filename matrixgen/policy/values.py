@@ -64,8 +64,13 @@ def _steps(value: object, info: ValidationInfo[Context]) -> tuple[tuple[str, ...
     return tuple(tuple(map(exact_text, step)) for step in steps)
 
 
+def ci_would_evaluate(text: str) -> bool:
+    """Whether GitHub or Azure would take part of the text for an expression or a macro."""
+    return bool(re.search(r"\$[({\[]", text))
+
+
 def service_name(text: str) -> str:
-    if re.search(r"\$[({\[]", text):
+    if ci_would_evaluate(text):
         raise BadValueError(
             f"the CI service would evaluate {text!r} rather than take it as text", "write the name itself"
         )

@@ -1,7 +1,6 @@
 """Every file of a project, as text. Nothing here touches the disk."""
 
 import json
-import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -28,8 +27,12 @@ def _constraints(project: Project, target: Target) -> str:
     return "".join([f"# {banner(project)}\n", *(f"{pin.pypi}{pin.specifier}\n" for pin in named)])
 
 
+def _script_extension(target: Target) -> str:
+    return "ps1" if target.platform.os == "windows" else "sh"
+
+
 def _target_templates(only: tuple[str, ...], target: Target) -> Iterator[str]:
-    extension = "ps1" if target.platform.os == "windows" else "sh"
+    extension = _script_extension(target)
     if "scripts" in only:
         yield from (f"setup.{extension}", f"build.{extension}")
         if packages.packs_nuget(target):
@@ -56,8 +59,8 @@ def _target_files(project: Project, templates: Templates, shared: Mapping[str, A
 
 def _matrix_row(project: Project, target: Target, python: str) -> dict[str, Any]:
     values, runner = variables_of(target).values, machines.runner(target)
-    extension = "ps1" if target.platform.os == "windows" else "sh"
-    folder = posixpath.normpath(f"{project.out_dir}/{target.id}")
+    extension = _script_extension(target)
+    folder = project.out_path(target.id)
     return {
         **target.axes,
         "target": target.id,
@@ -83,7 +86,7 @@ def _project_files(project: Project, templates: Templates, shared: Mapping[str, 
     if "github" in only or "azure" in only:
         context = {
             **shared,
-            "root": scripts.up_to_root(f"{project.out_dir}/ci"),
+            "root": scripts.up_to_root(project.out_path("ci")),
             "requirement": project.policy.ci.matrixgen or "",
             "unused_folders": jobs.UNUSED_FOLDERS,
         }
@@ -122,7 +125,7 @@ def render_files(project: Project, shadows: Mapping[str, str] | None = None) -> 
     inner = dict([*_target_files(project, templates, shared), *_project_files(project, templates, shared)])
     if inner:
         inner.update(_gitattributes(project, list(inner)))
-    files = {posixpath.normpath(f"{project.out_dir}/{name}"): text for name, text in inner.items()}
+    files = {project.out_path(name): text for name, text in inner.items()}
     for service, path_of, text_of in (
         ("github", github.path_of, github.workflow),
         ("azure", azure.path_of, azure.pipeline_file),

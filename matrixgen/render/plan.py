@@ -104,8 +104,8 @@ def _generated(project: Project, name: str, text: str, manifest: Manifest) -> En
         return Entry(name, path, MISSING, new=text.encode())
     old = read_bytes(path, _MAX_BYTES) if path.exists() else b""
     found = as_checked_in(old)
-    if actions.refs_in(text):
-        text = actions.keep_bumps(text, manifest.actions.get(name) or actions.refs_in(text), found)
+    if refs := actions.refs_in(text):
+        text = actions.keep_bumps(text, manifest.actions.get(name) or refs, found)
     if found == text:
         status = CURRENT
     elif _is_ours(name, path, found, manifest, project):
@@ -134,7 +134,7 @@ def _edit(project: Project, name: str, new: bytes) -> Entry:
 
 def make_plan(project: Project, files: Mapping[str, str], edits: Mapping[str, bytes], force: bool = False) -> Plan:
     """`files` are generated whole. `edits` are the user's own files, which are never listed or removed."""
-    name = posixpath.normpath(f"{project.out_dir}/{MANIFEST}")
+    name = project.out_path(MANIFEST)
     path = _locate(project, name)
     before = _read_manifest(project, path, force)
     entries = [
@@ -149,13 +149,13 @@ def make_plan(project: Project, files: Mapping[str, str], edits: Mapping[str, by
         {workflow: actions.refs_in(files[workflow])} if workflow else {},
     )
     old = read_bytes(path, manifests.MAX_BYTES) if path.exists() else b""
-    new = after.text().encode()
+    new = after.text()
     if not files:
         status = OBSOLETE if path.exists() else CURRENT
     else:
-        status = CURRENT if as_checked_in(old) == after.text() else OUTDATED if path.exists() else MISSING
+        status = CURRENT if as_checked_in(old) == new else OUTDATED if path.exists() else MISSING
     pending = {**before.pending} | {
         file: sorted({*before.pending.get(file, ()), one}) for file, one in after.files.items()
     }
     unfinished = replace(before, policy=after.policy, pending=pending)
-    return Plan(project.root, tuple(entries), Entry(name, path, status, old, new), unfinished)
+    return Plan(project.root, tuple(entries), Entry(name, path, status, old, new.encode()), unfinished)

@@ -1,6 +1,5 @@
 """What the templates of one target are given. Every decision is made here, so that they only spell it."""
 
-import posixpath
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -23,7 +22,7 @@ _GIB_PER_COMPILER = 4
 
 def up_to_root(folder: str) -> str:
     """The way from a folder of the project back to its root."""
-    return "/".join(".." for part in posixpath.normpath(folder).split("/") if part != ".") or "."
+    return "/".join(".." for part in folder.split("/") if part != ".") or "."
 
 
 def _paths_in(texts: Iterable[Text]) -> list[str]:
@@ -47,10 +46,11 @@ def _toolchain(target: Target) -> dict[str, Any]:
     image = manylinuxes()[target.settings.wheel.manylinux]
     torch_requirement, requirements = toolchain.torch_requirement(target), toolchain.python_requirements(target)
     on_pypi = target.platform.name == "linux-x86_64" and target.torch and torch.pypi_cuda(target.torch.release)
-    state = _fingerprint(toolkit_key(target), lowest, highest, settings.msvc, torch_requirement, requirements)
+    key = toolkit_key(target)
+    state = _fingerprint(key, lowest, highest, settings.msvc, torch_requirement, requirements)
     return {
         "source": settings.source,
-        "key": toolkit_key(target),
+        "key": key,
         "state": f"{target.id}-{state}",
         "mirror": (settings.mirror or "").rstrip("/")
         or (redist.BASE if settings.source == "redist" else "conda-forge"),
@@ -117,7 +117,7 @@ def _wheel(project: Project, target: Target) -> dict[str, Any]:
         "abi3": f"cp{oldest.replace('.', '')}" if wheel.abi3 and not oldest.endswith("t") else None,
         "isolated": not toolchain.torch_requirement(target),
         "label": label,
-        "label_script": posixpath.normpath(f"{project.out_dir}/{LABEL_SCRIPT}"),
+        "label_script": project.out_path(LABEL_SCRIPT),
         "tools": [*(repair_tools if wheel.repair else []), *(["wheel>=0.40"] if label else [])],
     }
 
@@ -139,7 +139,7 @@ def _nuget(project: Project, target: Target) -> dict[str, Any]:
 
 def target_context(project: Project, target: Target) -> dict[str, Any]:
     variables, build = variables_of(target), target.settings.build
-    folder = posixpath.normpath(f"{project.out_dir}/{target.id}")
+    folder = project.out_path(target.id)
     commands = {key: variables.commands(key) for key in ("before", "steps", "after")}
     nuget = _nuget(project, target) if packages.packs_nuget(target) else None
     artifacts = variables.command(build.artifacts, "build", "artifacts")

@@ -31,7 +31,7 @@ def _rows(project: Project, targets: Sequence[Target]) -> list[tuple[str, list[s
     rows = [
         (f"{capability} ({describe(capability, catalog)})", [_cell(target, capability) for target in targets])
         for capability in catalog.capabilities
-        if first.platform.cpu == "aarch64" or capability not in catalog.jetsons
+        if first.can_host(capability)
         # Kepler is below every toolkit from 12 on, so it only clutters a table that does not name it.
         if capability.major > 3 or capability in wished or any(target.capabilities[capability] for target in targets)
     ]

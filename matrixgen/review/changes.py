@@ -15,7 +15,7 @@ from matrixgen.policy.project import Target
 from matrixgen.review.pairing import Pairing, pair_targets, product
 from matrixgen.review.settings import target_settings
 from matrixgen.review.snapshot import Snapshot
-from matrixgen.review.support import Support, can_host, future_support, ptx_driver, support
+from matrixgen.review.support import Support, future_support, ptx_driver, support
 
 FUTURE = "future"
 _ORDER = ("gpu", "driver", "size", "budget", "pin", "kernel", "archs", "target", "setting")
@@ -105,7 +105,7 @@ def _rank(change: Change) -> tuple[int, int]:
 
 def _best(targets: Sequence[Target], capabilities: Iterable[Capability]) -> dict[str, Support]:
     choices = {
-        str(capability): [support(target, capability) for target in targets if can_host(target, capability)]
+        str(capability): [support(target, capability) for target in targets if target.can_host(capability)]
         for capability in capabilities
     } | {FUTURE: list(map(future_support, targets))}
     return {name: max(found, key=lambda one: one.level, default=Support(Level.NONE)) for name, found in choices.items()}

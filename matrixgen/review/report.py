@@ -13,7 +13,7 @@ from matrixgen.review.pairing import free_axes
 from matrixgen.review.scope import WORDS, Scopes
 from matrixgen.review.size_wording import standing
 from matrixgen.review.snapshot import Snapshot
-from matrixgen.review.support import can_host, future_support, ptx_driver, support
+from matrixgen.review.support import future_support, ptx_driver, support
 from matrixgen.sizing.budget import size_limit
 from matrixgen.sizing.estimate import Estimate
 from matrixgen.units import exact_size, format_size
@@ -76,7 +76,7 @@ def _column(target: Target) -> _Fields:
 
 
 def _cell(target: Target, capability: Capability) -> _Fields:
-    if not can_host(target, capability):
+    if not target.can_host(capability):
         return {"level": "na", "note": "", "broken": False}
     served = support(target, capability)
     code = best_code(target.codes, capability, target.catalog, target.cuda)

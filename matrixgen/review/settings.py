@@ -12,7 +12,6 @@ from matrixgen.policy.describe import describe_value
 from matrixgen.policy.project import Project, Target
 from matrixgen.policy.settings import Settings
 from matrixgen.policy.table import Table
-from matrixgen.review.support import can_host
 from matrixgen.units import exact_size
 
 Key = tuple[str, ...]
@@ -37,7 +36,7 @@ def target_settings(project: Project, target: Target) -> dict[str, Setting]:
     settings = {".".join(key): value for name, table in tables.items() for key, value in _flat(table, (name,))}
     for kind in ("require", "tune", "prefer"):
         gpus = getattr(target.settings.gpus, kind)
-        settings[f"gpus.{kind}"] = tuple(sorted({gpu.name for gpu in gpus if can_host(target, gpu.capability)}))
+        settings[f"gpus.{kind}"] = tuple(sorted({gpu.name for gpu in gpus if target.can_host(gpu.capability)}))
     settings |= _project_settings(project) | _selected(project, target)
     return {
         key: value

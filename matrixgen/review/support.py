@@ -15,11 +15,6 @@ class Support:
     why: str = ""
 
 
-def can_host(target: Target, capability: Capability) -> bool:
-    """A Jetson is never part of an x86 machine."""
-    return capability not in target.catalog.jetsons or target.platform.cpu == "aarch64"
-
-
 def support(target: Target, capability: Capability) -> Support:
     """The rules check the pins against promised GPUs only, but a pin takes the others away just the same."""
     lowest = min(target.toolkit.archs).capability
@@ -38,7 +33,7 @@ def future_support(target: Target) -> Support:
 
 def ptx_driver(target: Target) -> str | None:
     """The driver that GPUs which run from PTX need, if there are any and it is newer than what the others need."""
-    levels = (support(target, one).level for one in target.catalog.capabilities if can_host(target, one))
+    levels = (support(target, one).level for one in target.catalog.capabilities if target.can_host(one))
     branch = drivers.for_ptx(target.toolkit).branch
     return (
         str(branch) if branch > target.driver.branch and Level.JIT in (future_support(target).level, *levels) else None

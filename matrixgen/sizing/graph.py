@@ -67,8 +67,7 @@ def _mask(among: Sequence[Code], codes: Iterable[Code]) -> int:
 
 def devices(target: Target) -> list[Capability]:
     """The capabilities that a package for this platform can meet."""
-    catalog = target.catalog
-    known = (one for one in catalog.capabilities if one not in catalog.jetsons or target.platform.cpu == "aarch64")
+    known = filter(target.can_host, target.catalog.capabilities)
     return sorted({*known, *(wish.gpu.capability for wish in target.wishes)})
 
 

@@ -8,6 +8,7 @@ from matrixgen.errors import InputError
 from matrixgen.policy import machines, packages
 from matrixgen.policy.placeholders import is_fixed, plain
 from matrixgen.policy.project import Project, Target
+from matrixgen.policy.values import ci_would_evaluate
 from matrixgen.policy.variables import variables_of
 from matrixgen.render import quoting
 from matrixgen.render.banner import banner
@@ -36,7 +37,7 @@ Step = dict[str, Any]
 
 
 def path_of(project: Project) -> str:
-    return project.policy.ci.azure.path or jobs.pipeline_of(project).path("ci/azure.yml")
+    return project.policy.ci.azure.path or project.out_path("ci/azure.yml")
 
 
 def _identifier(text: str) -> str:
@@ -57,8 +58,8 @@ def _as_text(data: Any) -> Any:
 
 
 def _check(pipeline: Pipeline) -> dict[str, Any]:
-    diff = pipeline.matrixgen("diff", "--base", "HEAD^1", "--format", "markdown", "--policy", pipeline.policy)
     summary = "$AGENT_TEMPDIRECTORY/policy.md"
+    diff = f'{pipeline.diff} >"{summary}"\nstatus=$?\necho "##vso[task.uploadsummary]{summary}"\nexit "$status"\n'
     return {
         "job": "check",
         "pool": _PLAIN_POOL,
@@ -67,7 +68,7 @@ def _check(pipeline: Pipeline) -> dict[str, Any]:
             {"checkout": "self", "fetchDepth": 2},
             _python(jobs.TOOL_PYTHON),
             {
-                "bash": f'{diff} >"{summary}"\nstatus=$?\necho "##vso[task.uploadsummary]{summary}"\nexit "$status"\n',
+                "bash": diff,
                 "displayName": "Show what the policy change means",
                 "condition": "and(succeeded(), eq(variables['Build.Reason'], 'PullRequest'))",
             },
@@ -105,7 +106,7 @@ def _build_steps(pipeline: Pipeline, job: Job) -> list[Step]:
     hooks, target = pipeline.project.policy.ci.azure.steps, job.model
     build_python, verify_python = _pythons(job)
     host = {"target": "host"} if machines.container(target) else {}
-    free_disk = {"bash": f"bash {quoting.bash(pipeline.path('ci/free-disk.sh'))}", "displayName": "Free disk space"}
+    free_disk = {"bash": pipeline.free_disk, "displayName": "Free disk space"}
     sudo = {"bash": _INSTALL_SUDO, "displayName": "Let the setup script install an older GCC", **host}
     cache = {"key": '"$(mg_toolkit)"', "path": f"$(Build.SourcesDirectory)/{jobs.DOWNLOADS}"}
     return [
@@ -202,9 +203,7 @@ def _variables(target: Target) -> tuple[dict[str, str], list[str]]:
     if target.budget:
         texts["BUDGET_BYTES"] = (str(target.budget),)
     # Azure has no way to escape a macro.
-    kept = {
-        name: plain(text) for name, text in texts.items() if is_fixed(text) and not re.search(r"\$[({\[]", plain(text))
-    }
+    kept = {name: plain(text) for name, text in texts.items() if is_fixed(text) and not ci_would_evaluate(plain(text))}
     return kept, [name for name in texts if name not in kept]
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from matrixgen.policy import machines, packages
 from matrixgen.policy.project import Project
-from matrixgen.render import quoting
 from matrixgen.render.banner import banner
 from matrixgen.render.ci import jobs, yaml
 from matrixgen.render.ci.actions import pinned, with_tags
@@ -21,7 +20,7 @@ Step = dict[str, Any]
 
 
 def path_of(project: Project) -> str:
-    return project.policy.ci.github.path or jobs.pipeline_of(project).path("ci/github.yml")
+    return project.policy.ci.github.path or project.out_path("ci/github.yml")
 
 
 def _uses(action: str, inputs: dict[str, Any]) -> Step:
@@ -37,8 +36,6 @@ def _bash(name: str, command: str, **more: Any) -> Step:
 
 
 def _check(pipeline: Pipeline) -> dict[str, Any]:
-    # A pull request is checked out as a merge commit, whose first parent is the base.
-    diff = pipeline.matrixgen("diff", "--base", "HEAD^1", "--format", "markdown", "--policy", pipeline.policy)
     return {
         "runs-on": machines.PLAIN_RUNNER,
         "timeout-minutes": 10,
@@ -46,7 +43,11 @@ def _check(pipeline: Pipeline) -> dict[str, Any]:
         "steps": [
             _uses("actions/checkout", {"persist-credentials": False, "fetch-depth": 2}),
             _python(jobs.TOOL_PYTHON),
-            _bash("Show what the policy change means", f'{diff} >>"$GITHUB_STEP_SUMMARY"', **{"if": _ON_PULL_REQUEST}),
+            _bash(
+                "Show what the policy change means",
+                f'{pipeline.diff} >>"$GITHUB_STEP_SUMMARY"',
+                **{"if": _ON_PULL_REQUEST},
+            ),
             _bash("Check for drift", pipeline.matrixgen("render", "--check", "--format", "github", pipeline.policy)),
         ],
     }
@@ -64,7 +65,7 @@ def _build_steps(pipeline: Pipeline, job: Job) -> list[Step]:
         "if-no-files-found": "error",
         "compression-level": 0,
     }
-    free_disk = _bash("Free disk space", f"bash {quoting.bash(pipeline.path('ci/free-disk.sh'))}")
+    free_disk = _bash("Free disk space", pipeline.free_disk)
     # In a container the checkout belongs to another user, and the action's own exception for that ends with it.
     trust = _bash("Let git read the checkout", "git config --global --add safe.directory '*'")
     return [

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from matrixgen.errors import InputError, Place
 from matrixgen.policy import machines, packages
 from matrixgen.policy.project import Project, Target
+from matrixgen.policy.values import ci_would_evaluate
 from matrixgen.render import quoting
 from matrixgen.render.scripts import needs_gcc_toolset, toolkit_key
 
@@ -55,11 +56,8 @@ class Pipeline(NamedTuple):
     jobs: tuple[Job, ...]
     publications: tuple[Publication, ...]
 
-    def path(self, name: str) -> str:
-        return posixpath.normpath(f"{self.project.out_dir}/{name}")
-
     def matrixgen(self, *arguments: str) -> str:
-        return " ".join(["bash", *map(quoting.bash, (self.path("ci/matrixgen.sh"), *arguments))])
+        return " ".join(["bash", *map(quoting.bash, (self.project.out_path("ci/matrixgen.sh"), *arguments))])
 
     def script(self, job: Job, name: str, target: str, python: str) -> str:
         """The command for a row's setup or build script; `target` and `python` are the service's own variables."""
@@ -69,6 +67,15 @@ class Pipeline(NamedTuple):
             path = quoting.powershell(f"{folder}/*/{name}.ps1")
             return f"& {target.join(path.rsplit('*', 1))} '{python}'"
         return f"bash {quoting.bash(folder)}/{target}/{name}.sh {python}"
+
+    @property
+    def diff(self) -> str:
+        """A pull request is checked out as a merge commit, whose first parent is the base."""
+        return self.matrixgen("diff", "--base", "HEAD^1", "--format", "markdown", "--policy", self.policy)
+
+    @property
+    def free_disk(self) -> str:
+        return f"bash {quoting.bash(self.project.out_path('ci/free-disk.sh'))}"
 
     def verify(self, target: str, form: str) -> str:
         return f"{self.matrixgen('verify', '--format', form, '--policy', self.policy)} --target {target} dist/{target}"
@@ -122,7 +129,7 @@ done
 
 @lru_cache(maxsize=4)
 def pipeline_of(project: Project) -> Pipeline:
-    if any(mark in project.policy_path for mark in ("${", "$(", "$[")):
+    if ci_would_evaluate(project.policy_path):
         cause = "the CI services would evaluate part of this file's name"
         raise InputError.at(Place(project.document.name), cause, "rename it without $")
     seen: Counter[str] = Counter()

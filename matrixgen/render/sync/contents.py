@@ -7,6 +7,7 @@ from matrixgen.errors import BadValueError
 from matrixgen.files.paths import shown
 from matrixgen.policy.placeholders import is_fixed, plain
 from matrixgen.policy.project import Project, Target
+from matrixgen.policy.values import ci_would_evaluate
 from matrixgen.policy.variables import variables_of
 from matrixgen.render import quoting
 from matrixgen.render.support import support_context
@@ -30,7 +31,7 @@ def _docker(name: str, value: str) -> str:
 
 
 def _yaml(name: str, value: str) -> str:
-    if re.search(r"\$[({\[]", value):
+    if ci_would_evaluate(value):
         raise BadValueError(f"a CI service would evaluate {name}={value!r}", "source env.sh or env.ps1 in a step")
     return f"{name if '_' in name or len(name) > 5 else double_quoted(name)}: {double_quoted(value)}"  # Not NO or ON.
 

@@ -21,7 +21,7 @@ def read_edits(rendered: Mapping[Project, Collection[str]]) -> dict[Project, dic
     ours = {
         _folded(project.root / name)
         for project, names in rendered.items()
-        for name in (*names, project.policy_path, f"{project.out_dir}/{MANIFEST}")
+        for name in (*names, project.policy_path, project.out_path(MANIFEST))
     }
     problems: list[Problem] = []
     by_file: dict[tuple[str, int], tuple[Path, list[Entry]]] = {}
