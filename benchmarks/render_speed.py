@@ -5,6 +5,7 @@ Run from the repository root: .venv/bin/python -m benchmarks.render_speed
 
 import argparse
 import shutil
+import statistics
 import sys
 import tempfile
 from collections.abc import Callable
@@ -47,10 +48,18 @@ def from_nothing(folder: Path) -> Run:
     return run(MATRIXGEN, "render", cwd=folder)
 
 
-def alternating(commands: dict[str, Callable[[], Run]], count: int) -> list[Run]:
-    """The first round only warms the caches."""
+def alternating(commands: dict[str, Callable[[], Run]], count: int) -> list[list[Run]]:
+    """The runs of each command. The first round only warms the caches."""
     rounds = [[command() for command in commands.values()] for _ in range(count + 1)][1:]
-    return [report(name, list(runs)) for name, runs in zip(commands, zip(*rounds, strict=True), strict=True)]
+    series = [list(runs) for runs in zip(*rounds, strict=True)]
+    for name, runs in zip(commands, series, strict=True):
+        report(name, runs)
+    return series
+
+
+def ratio(runs: list[Run], others: list[Run]) -> float:
+    """Round by round, since a shared machine changes its pace between rounds."""
+    return statistics.median(one.cpu / other.cpu for one, other in zip(runs, others, strict=True))
 
 
 def against_peers(folder: Path, count: int) -> float:
@@ -70,8 +79,8 @@ def against_peers(folder: Path, count: int) -> float:
     }
     cibuildwheel, rapids, *ours = alternating(commands, count)
     for name, one in zip(list(commands)[2:], ours, strict=True):
-        print(f"{name}: {one.cpu / cibuildwheel.cpu:.2f}x cibuildwheel's CPU time, {one.cpu / rapids.cpu:.2f}x rapids'")
-    return max(one.cpu for one in ours) / cibuildwheel.cpu
+        print(f"{name}: {ratio(one, cibuildwheel):.2f}x cibuildwheel's CPU time, {ratio(one, rapids):.2f}x rapids'")
+    return max(ratio(one, cibuildwheel) for one in ours)
 
 
 def growth(folder: Path, count: int) -> tuple[float, int]:
@@ -82,8 +91,9 @@ def growth(folder: Path, count: int) -> tuple[float, int]:
         (project / "matrixgen.toml").write_text(GRID.format(variants=list(range(targets // 30))))
         commands[f"render, {targets} targets"] = lambda project=project: from_nothing(project)
     small, large = alternating(commands, count)
-    print(f"ten times the targets take {large.cpu / small.cpu:.1f}x the CPU time, in {large.memory / MIB:.0f} MiB")
-    return large.cpu / small.cpu, large.memory
+    factor, memory = ratio(large, small), max(one.memory for one in large)
+    print(f"ten times the targets take {factor:.1f}x the CPU time, in {memory / MIB:.0f} MiB")
+    return factor, memory
 
 
 def main() -> int:
@@ -93,9 +103,9 @@ def main() -> int:
     install_peers()
     compile_package()
     with tempfile.TemporaryDirectory() as folder:
-        ratio = against_peers(Path(folder), args.runs)
+        worst = against_peers(Path(folder), args.runs)
         factor, memory = growth(Path(folder), 3)
-    return int(ratio > 1 or factor > MOST_GROWTH or memory > MOST_MEMORY)
+    return int(worst > 1 or factor > MOST_GROWTH or memory > MOST_MEMORY)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ def split_list(text: str) -> list[str]:
     return [entry for entry in re.split(r"[;,\s]+", re.sub(r"\s*([+-])\s*", r"\1", typed)) if entry]
 
 
+@lru_cache(maxsize=256)
 def parse_entry(entry: str) -> tuple[Code, ...]:
     """The codes that one entry stands for. `80` is a cubin and PTX, but `8.0` is the cubin alone."""
     text = entry.lower()

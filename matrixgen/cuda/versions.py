@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from matrixgen.errors import BadValueError
 
@@ -28,6 +29,7 @@ def _clean(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().lower()
 
 
+@lru_cache(maxsize=256)
 def parse_version(text: str) -> Version:
     match = _VERSION.fullmatch(_clean(text))
     if not match:

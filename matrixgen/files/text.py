@@ -13,20 +13,23 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
+_SMALL = 2**16
 BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    place = Place(shown(path))
     try:
         if path.exists() and not path.is_file():
-            raise InputError.at(place, "this is not a regular file")
+            raise InputError.at(Place(shown(path)), "this is not a regular file")
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            # Python sets aside as many bytes as it is asked for, and most files are far below their limit.
+            data = file.read(min(limit + 1, _SMALL))
+            if len(data) == _SMALL:
+                data += file.read(limit + 1 - _SMALL)
     except OSError as error:
-        raise InputError.at(place, f"cannot read the file: {error.strerror}") from None
+        raise InputError.at(Place(shown(path)), f"cannot read the file: {error.strerror}") from None
     if len(data) > limit:
-        raise InputError.at(place, f"the file is larger than the limit of {format_size(limit)}")
+        raise InputError.at(Place(shown(path)), f"the file is larger than the limit of {format_size(limit)}")
     return data
 
 

@@ -15,9 +15,9 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 _MAX_SYNTAX_ERRORS = 20
 
-_POSITION = re.compile(r" \(at (?:line (\d+), column (\d+)|end of document)\)$")
+_POSITION = r" \(at (?:line (\d+), column (\d+)|end of document)\)$"
 _LONG_KEY = re.compile(rf"""(?<![\w-])(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_DEPTH}}}""")
-_ASSIGNMENT = re.compile(r"\s*[\w.\- ]+[=:]")
+_ASSIGNMENT = r"\s*[\w.\- ]+[=:]"
 _ADVICE = (
     ("[\u2018\u2019\u201c\u201d\u201e]", "replace the curly quotes with straight ones"),
     ("[\u00a0\u2000-\u200d\u2060\u202f\u3000\ufeff]", "the line holds an invisible or non-breaking space; retype it"),
@@ -86,8 +86,8 @@ def parse_document(text: str, name: str) -> Document:
 
 def _syntax_problem(message: str, lines: list[str], name: str) -> tuple[Problem, bool]:
     """The problem, and whether its line stands alone, so that parsing can go on without it."""
-    position = _POSITION.search(message)
-    cause = _POSITION.sub("", message)
+    position = re.search(_POSITION, message)
+    cause = re.sub(_POSITION, "", message)
     last = len("\n".join(lines).rstrip().split("\n"))
     number = int(position[1]) if position and position[1] else last
     line = lines[number - 1]
@@ -102,7 +102,7 @@ def _syntax_problem(message: str, lines: list[str], name: str) -> tuple[Problem,
         alone = True
     whole = line.count("[") == line.count("]") and line.count("{") == line.count("}")
     problem = Problem(f"this is not valid TOML: {cause[0].lower()}{cause[1:]}", advice, Place(name, number, line))
-    return problem, bool(alone and whole and position and _ASSIGNMENT.match(line))
+    return problem, bool(alone and whole and position and re.match(_ASSIGNMENT, line))
 
 
 def _deeper_than(value: object, depth: int) -> bool:

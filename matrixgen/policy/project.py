@@ -167,16 +167,16 @@ class Project:
     catalog: Catalog
     targets: tuple[Target, ...]
 
-    @property
+    @cached_property
     def root(self) -> Path:
         return project_root(self.path)
 
-    @property
+    @cached_property
     def policy_path(self) -> str:
         """The policy, relative to the root."""
         return f"{FOLDER}/{self.path.name}" if self.path.parent.name == FOLDER else self.path.name
 
-    @property
+    @cached_property
     def out_dir(self) -> str:
         """The output folder, relative to the root."""
         return self.policy.output.dir or (f"out/{self.path.stem}" if self.path.parent.name == FOLDER else "out")

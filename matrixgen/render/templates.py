@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from jinja2.bccache import Bucket
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from matrixgen import __version__
 from matrixgen.errors import BadValueError, InputError, Place, suggest
 from matrixgen.render import quoting
+from matrixgen.render.bytecode import CompiledTemplates
 
 BUILTIN_PREFIX = "matrixgen/"
 _PACKAGE = Path(__file__).parent.parent
@@ -33,18 +32,6 @@ _FILTERS: dict[str, Callable[..., str]] = {
     "rst": quoting.rst,
     "comment": quoting.comment,
 }
-
-
-class _CompiledBuiltins(jinja2.FileSystemBytecodeCache):
-    """Compiling takes longer than all the rest of a render. Jinja checks each entry against its source."""
-
-    def load_bytecode(self, bucket: Bucket) -> None:
-        with suppress(OSError, EOFError, ValueError):
-            super().load_bytecode(bucket)
-
-    def dump_bytecode(self, bucket: Bucket) -> None:
-        with suppress(OSError):
-            super().dump_bytecode(bucket)
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -80,9 +67,7 @@ def _environment(shadows: Mapping[str, str]) -> jinja2.Environment:
     del environment.filters["random"], environment.globals["lipsum"]
     if not shadows:
         with suppress(OSError, RuntimeError):
-            environment.bytecode_cache = _CompiledBuiltins(
-                pattern=f"matrixgen{__version__}-{jinja2.__version__}-%s.cache"
-            )
+            environment.bytecode_cache = CompiledTemplates()
     return environment
 
 

@@ -1,8 +1,9 @@
 """The size of a package that is not built yet: its nearest measurement, and then each difference from that."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from matrixgen.cuda.codes import Code
 from matrixgen.cuda.versions import dotted
@@ -16,8 +17,7 @@ from matrixgen.units import format_size
 _RELATIVE_ERROR = 0.25
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     """`guesses` names whatever was never measured. `codes` and `rest` add up to `bytes`."""
 
     bytes: int
@@ -41,16 +41,14 @@ class Estimate:
         return format_size(self.bytes)
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """A switch whose state differs from that of the measurement."""
 
     words: str
     factor: Factor
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
+class Model(NamedTuple):
     """The size of any list, from one measurement: `fixed`, plus `scale` times the costs of the list's codes."""
 
     base: Measurement

@@ -2,6 +2,8 @@
 
 import pytest
 
+from matrixgen.errors import InputError
+from matrixgen.files.text import read_bytes
 from matrixgen.policy.load import load_project
 from tests.policy.sample import text_of
 
@@ -89,3 +91,12 @@ def test_a_link_out_of_the_project_is_not_read(cli, policy, tmp_path):
     result = cli("check", "project")
     assert "outside the project" in result.err
     assert "private text" not in result.text
+
+
+@pytest.mark.parametrize("limit", [10, 2**16 - 1, 2**16, 2**16 + 1, 2**18])
+def test_a_file_is_read_whole_up_to_its_limit(tmp_path, limit):
+    path = tmp_path / "file"
+    path.write_bytes(b"a" * limit)
+    assert read_bytes(path, limit) == read_bytes(path, limit + 2**16) == b"a" * limit
+    with pytest.raises(InputError, match="larger than the limit"):
+        read_bytes(path, limit - 1)

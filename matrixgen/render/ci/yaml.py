@@ -3,12 +3,13 @@
 import io
 import re
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from ruamel.yaml import YAML, events
-from ruamel.yaml.emitter import Emitter
 from ruamel.yaml.tag import Tag
+
+from matrixgen.render.ci.emitter import QuickEmitter
 
 # Text that YAML 1.1 or 1.2 could take for a boolean, a null, a number, a date or a key.
 _AMBIGUOUS = re.compile(r"(?i:y|n|yes|no|on|off|true|false|null|[-+]?\.(inf|nan))|~|<<|=|(:|[-+]?\.?[\d_]|.*\?).*|")
@@ -45,22 +46,11 @@ def _events(data: Any) -> list[events.Event]:
     return [_scalar(data)]
 
 
-class _Emitter(Emitter):
-    """A pipeline repeats the same few keys and values, and judging how to write one is most of the work."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.analyze_scalar = cache(self.analyze_scalar)  # type: ignore[method-assign]
-
-    def process_tag(self) -> None:
-        """No event has a tag to write."""
-
-
 def dump(data: Mapping[str, Any], *comments: str) -> str:
     stream = io.StringIO()
     stream.writelines(f"# {comment}\n" for comment in comments)
     yaml = YAML(typ="base", pure=True)
-    yaml.Emitter = _Emitter
+    yaml.Emitter = QuickEmitter
     yaml.width = 1_000_000
     yaml.indent(mapping=2, sequence=4, offset=2)
     start = events.StreamStartEvent(), events.DocumentStartEvent()
