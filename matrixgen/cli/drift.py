@@ -7,8 +7,10 @@ from matrixgen.cli.annotations import SERVICES
 from matrixgen.cli.output import counted, diagnostic, print_annotation, printable
 from matrixgen.errors import Place
 from matrixgen.files.paths import shown
-from matrixgen.files.text import encoding_of
+from matrixgen.files.text import decode_loosely
 from matrixgen.policy.project import Project
+from matrixgen.render.banner import MARK
+from matrixgen.render.leftovers import earlier_folders
 from matrixgen.render.manifest import MANIFEST
 from matrixgen.render.plan import CURRENT, EDITED, FOREIGN, KEPT, MISSING, OBSOLETE, OUTDATED, Entry, Plan
 
@@ -24,10 +26,19 @@ _DRIFT = {
 }
 
 
+def _is_unlisted(entry: Entry) -> bool:
+    """Whether a foreign file says that it is ours, which only the manifest could confirm."""
+    return entry.status == FOREIGN and MARK.encode() in entry.old[:1000]
+
+
+def _state(entry: Entry) -> str:
+    return "has matrixgen's banner but is not in the manifest" if _is_unlisted(entry) else _DRIFT[entry.status]
+
+
 def _diff(entry: Entry) -> list[str]:
     import difflib
 
-    old, new = (data.decode(encoding_of(data), "replace").splitlines() for data in (entry.old, entry.new))
+    old, new = (decode_loosely(data).splitlines() for data in (entry.old, entry.new))
     lines = [line for line in list(difflib.unified_diff(old, new, n=0))[2:] if not line.startswith("@@")]
     more = [f"... and {len(lines) - _MOST_DIFF_LINES} more lines"] * (len(lines) > _MOST_DIFF_LINES)
     return [f"    {line[:200]}" for line in lines[:_MOST_DIFF_LINES] + more]
@@ -38,11 +49,11 @@ def print_drift(changes: Sequence[Entry], form: str) -> None:
     if form == "markdown":
         from matrixgen.cli.markdown import code, item, print_markdown
 
-        print_markdown([*(item("drift", [code(shown(one.path))], _DRIFT[one.status]) for one in changes), "", verdict])
+        print_markdown([*(item("drift", [code(shown(one.path))], _state(one)) for one in changes), "", verdict])
         return
     for index, entry in enumerate(changes):
         in_full = entry.old and entry.new and index < _MOST_DIFFS and entry.path.name != MANIFEST
-        lines = [f"drift: {shown(entry.path)} {_DRIFT[entry.status]}", *(_diff(entry) if in_full else ())]
+        lines = [f"drift: {shown(entry.path)} {_state(entry)}", *(_diff(entry) if in_full else ())]
         text = "\n".join(map(printable, lines))
         if form in SERVICES:
             print_annotation(form, "error", "drift", Place(shown(entry.path)), text)
@@ -52,9 +63,12 @@ def print_drift(changes: Sequence[Entry], form: str) -> None:
 
 
 def print_refusals(blocked: Sequence[Entry]) -> None:
-    advice = "move the change into the policy or a template; `render --check` shows it, and --force overwrites it"
     for entry in blocked:
-        cause = f"This file {_DRIFT[entry.status]}, so nothing was written."
+        reason = "move the change into the policy or a template"
+        if _is_unlisted(entry):
+            reason = "output.dir has changed, the manifest is lost, or another policy wrote it"
+        advice = f"{reason}; `render --check` shows the difference, and --force overwrites the file"
+        cause = f"This file {_state(entry)}, so nothing was written."
         print(diagnostic(f"error {shown(entry.path)}", cause, None, advice), end="\n\n", file=sys.stderr)
 
 
@@ -68,6 +82,8 @@ def print_written(projects: Sequence[Project], plans: Sequence[Plan]) -> None:
         removed = f", {statuses.count(OBSOLETE)} removed" * (OBSOLETE in statuses)
         counts = f"{counted(written, 'file')} written, {statuses.count(CURRENT)} unchanged{removed}"
         print(printable(f"{project.document.name}: {counts}"))
+        for folder in earlier_folders(project) if plan.manifest.status == MISSING else ():
+            print(printable(f"  note: {shown(folder)}/ holds earlier output, which is no longer kept current"))
         ci = project.policy.ci
         if (ci.github.path or ci.azure.path) and not ci.matrixgen and written:
             print(

@@ -55,5 +55,10 @@ def decode(data: bytes, name: str) -> str:
     return text.lstrip(BOM).replace("\r\n", "\n").replace("\r", "\n")
 
 
+def decode_loosely(data: bytes) -> str:
+    """For text that is only looked at, where a stray byte is no reason to stop. Line endings stay."""
+    return data.decode(encoding_of(data), "replace").lstrip(BOM)
+
+
 def read_text(path: Path, limit: int) -> str:
     return decode(read_bytes(path, limit), shown(path))

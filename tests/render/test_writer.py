@@ -254,3 +254,29 @@ def test_output_in_the_root_leaves_the_project_s_attributes_alone(render):
 
 def test_output_cannot_go_where_the_build_empties(render):
     assert "would remove its own scripts" in render('output.dir = "Dist/"', status=2).err
+
+
+@pytest.mark.parametrize(("old", "new"), [("out", "gen"), ("ci/gen/cuda", "out"), (".", "out"), ("out", ".")])
+def test_a_change_of_folder_names_the_old_one_once(render, old, new):
+    assert "earlier output" not in render(f'output.dir = "{old}"').out
+    assert f"note: {old}/ holds earlier output" in render(f'output.dir = "{new}"').out
+    assert "earlier output" not in render(f'output.dir = "{new}"').out
+    assert Path(old, "SUPPORT.md").exists()
+
+
+def test_other_manifests_are_no_earlier_output(render, policy, cli):
+    for name in ("examples/matrixgen.toml", "policies/other.toml"):
+        assert cli("render", policy(BASE, name)).status == 0
+    Path("damaged").mkdir()
+    Path("damaged", MANIFEST.name).write_text("{")
+    assert "earlier output" not in render().out
+
+
+def test_a_pipeline_that_a_new_manifest_lacks_is_not_called_a_strangers(render):
+    placed = 'ci.github.path = ".github/workflows/a.yml"\n'
+    render(placed)
+    moved = placed + 'output.dir = "gen"'
+    assert "has matrixgen's banner but is not in the manifest" in render(moved, "--check", status=1).out
+    assert "help: output.dir has changed" in render(moved, status=1).err
+    render(moved, "--force")
+    assert "gen/" in Path(".github/workflows/a.yml").read_text()
