@@ -58,12 +58,12 @@ class Draft:
 def promised_gpus(capabilities: Iterable[Capability], platform: str, cudnn_release: Version = ()) -> list[str]:
     """The best known product of each capability that the platform and the cuDNN support."""
     catalog = builtin()
-    floor = (cudnn_release and cudnn.lowest_capability(cudnn_release)) or (0,)
     products = (catalog.products(device)[:1] for device in sorted(set(map(catalog.device, capabilities))))
     return [
         gpu.name
         for gpu in itertools.chain.from_iterable(products)
-        if gpu.verified and gpu.capability >= floor and (not gpu.jetson or platform.endswith("aarch64"))
+        if gpu.verified and (not gpu.jetson or platform.endswith("aarch64"))
+        if not (cudnn_release and cudnn.floor_above(cudnn_release, gpu.capability))
     ]
 
 

@@ -175,7 +175,7 @@ def _likely_cudnn(linked: set[int | None], asked: SpecifierSet | None, major: in
     """The newest release that fits, and if possible one that serves every code and brings no warning."""
 
     def rank(release: Version) -> tuple[object, ...]:
-        serves_all = (cudnn.lowest_capability(release) or (0,)) <= min(codes).capability
+        serves_all = not cudnn.floor_above(release, min(codes).capability)
         knows_all = release >= cudnn.first_release_for(max(codes).capability)
         sound = not any(release in defect.versions for defect in cudnn.defects())
         return serves_all, knows_all, sound, not cudnn.driver_need(release, major), release

@@ -14,7 +14,7 @@ from matrixgen.adopt.tree import users_files
 from matrixgen.adopt.values import Value
 from matrixgen.errors import InputError, Place
 from matrixgen.files.paths import shown
-from matrixgen.files.text import BOM, encoding_of
+from matrixgen.files.text import decode_loosely
 from matrixgen.render.banner import MARK
 from matrixgen.render.sync.blocks import without_blocks
 from matrixgen.render.sync.sources import Source, lower, syntax_of
@@ -78,8 +78,7 @@ def _read(root: Path, path: str) -> Source | None:
         if status.st_size > _LARGEST_FILE:
             raise OSError(f"larger than {format_size(_LARGEST_FILE)}")
         data = stream.read()
-    # A stray byte in a comment is no reason to pass over a file.
-    text = data.decode(encoding_of(data), "replace").lstrip(BOM)
+    text = decode_loosely(data)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return None if f"{MARK} from" in text[:200] else Source(path, syntax, without_blocks(text))

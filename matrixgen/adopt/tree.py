@@ -12,7 +12,7 @@ from pathspec import GitIgnoreSpec
 from matrixgen.adopt.draft import SCHEMA_FILE
 from matrixgen.errors import InputError
 from matrixgen.files.git import git_program
-from matrixgen.files.text import encoding_of, read_bytes
+from matrixgen.files.text import decode_loosely, read_bytes
 from matrixgen.policy.document import MAX_BYTES
 from matrixgen.policy.find import DEFAULT_NAME, policies_in
 from matrixgen.render.manifest import MANIFEST
@@ -28,8 +28,7 @@ def our_policies_in(folder: Path) -> list[Path]:
 
 def _has_matrix(path: Path) -> bool:
     with suppress(InputError):
-        data = read_bytes(path, MAX_BYTES)
-        return "matrix" in data.decode(encoding_of(data), "replace").lower()
+        return "matrix" in decode_loosely(read_bytes(path, MAX_BYTES)).lower()
     return False
 
 

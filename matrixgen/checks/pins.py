@@ -35,19 +35,18 @@ def check_cudnn(target: Target) -> Iterator[Finding]:
         advice = f'pin a cuDNN {builds} in an override with when = {{ cuda = "{major}" }}'
         yield finding("cudnn-cuda-mismatch", target, place, message, advice, "cudnn")
     for gpu in (promise.gpu for promise in target.promises):
-        lowest, first = cudnn.lowest_capability(pin.release), cudnn.first_release_for(gpu.capability)
-        if lowest and gpu.capability < lowest:
+        if lowest := cudnn.floor_above(pin.release, gpu.capability):
             message = f"cuDNN {pin.version} supports {lowest} and up, so it does not run on {gpu}."
             advice = f"{_last_release_for(gpu)}stop promising {gpu.name}"
             yield finding("cudnn-drops-gpu", target, place, message, advice, gpu.name, error=gpu.verified)
-        elif pin.release < first:
+        elif pin.release < (first := cudnn.first_release_for(gpu.capability)):
             message = f"cuDNN {pin.version} seems to be older than {gpu}."
             advice = f"pin {dotted(first)} or later"
             yield finding("cudnn-drops-gpu", target, place, message, advice, gpu.name, error=False)
 
 
 def _last_release_for(gpu: Gpu) -> str:
-    able = [known for known in cudnn.releases() if (cudnn.lowest_capability(known) or (0,)) <= gpu.capability]
+    able = [known for known in cudnn.releases() if not cudnn.floor_above(known, gpu.capability)]
     return f"pin {dotted(able[-1])}, the last that does, or " if able else ""
 
 

@@ -47,6 +47,12 @@ def lowest_capability(version: Version) -> Capability | None:
     return None
 
 
+def floor_above(version: Version, capability: Capability) -> Capability | None:
+    """The lowest capability that a release supports, if that rules this one out."""
+    lowest = lowest_capability(version)
+    return lowest if lowest and capability < lowest else None
+
+
 def first_release_for(capability: Capability) -> Version:
     """Unverified, and only known for Blackwell and later; empty otherwise."""
     row = read_data("cudnn")["blackwell"]

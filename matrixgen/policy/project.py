@@ -132,6 +132,11 @@ class Target:
         """The level of every capability in the catalog."""
         return {capability: self.level(capability) for capability in self.catalog.capabilities}
 
+    @property
+    def future_level(self) -> Level:
+        """That of a GPU which is not yet released."""
+        return Level.JIT if any(code.reaches_future for code in self.codes) else Level.NONE
+
     @cached_property
     def driver_needs(self) -> tuple[drivers.DriverNeed, ...]:
         """What the package needs on any GPU. One that runs it from PTX also needs `drivers.for_ptx`."""

@@ -6,7 +6,6 @@ from typing import Any
 
 from matrixgen.checks.pins import all_pins
 from matrixgen.errors import BadValueError, InputError
-from matrixgen.files.paths import shown
 from matrixgen.policy import machines, packages
 from matrixgen.policy.placeholders import plain
 from matrixgen.policy.project import Project, Target
@@ -15,6 +14,7 @@ from matrixgen.render import scripts
 from matrixgen.render.banner import banner
 from matrixgen.render.ci import azure, github, jobs
 from matrixgen.render.manifest import MANIFEST
+from matrixgen.render.shadows import templates_of
 from matrixgen.render.support import support_context
 from matrixgen.render.templates import Templates
 
@@ -120,7 +120,7 @@ def render_files(project: Project, shadows: Mapping[str, str] | None = None) -> 
     if project.out_dir.lower() == "dist":
         cause = "each build empties dist/<target>, which would remove its own scripts"
         raise InputError.at(project.document.place("output", "dir"), cause, "choose another folder")
-    templates = Templates(shadows or {}, shown(project.root / (project.policy.output.templates or "")))
+    templates = templates_of(project, shadows or {})
     shared = {"banner": banner(project), "name": project.policy.name}
     inner = dict([*_target_files(project, templates, shared), *_project_files(project, templates, shared)])
     if inner:

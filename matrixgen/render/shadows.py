@@ -1,12 +1,18 @@
 """Read a project's own templates, so that rendering itself needs no disk."""
 
+from collections.abc import Mapping
+
 from matrixgen.errors import BadValueError, InputError, Place, suggest
 from matrixgen.files.paths import inside, shown
 from matrixgen.files.text import read_text
 from matrixgen.policy.project import Project
-from matrixgen.render.templates import builtin_names
+from matrixgen.render.templates import Templates, builtin_names
 
 _MAX_BYTES = 256 * 1024
+
+
+def templates_of(project: Project, shadows: Mapping[str, str]) -> Templates:
+    return Templates(shadows, shown(project.root / (project.policy.output.templates or "")))
 
 
 def read_shadows(project: Project) -> dict[str, str]:

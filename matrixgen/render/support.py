@@ -7,7 +7,6 @@ from matrixgen.checks.findings import WAIVED
 from matrixgen.checks.run import check_project
 from matrixgen.cuda import cudnn, drivers
 from matrixgen.cuda.codes import Capability
-from matrixgen.cuda.loading import Level
 from matrixgen.cuda.names import describe
 from matrixgen.cuda.spellings import cmake_list
 from matrixgen.policy.project import Project, Target
@@ -15,8 +14,7 @@ from matrixgen.policy.project import Project, Target
 
 def _cell(target: Target, capability: Capability) -> str:
     level, pin = target.capabilities[capability], target.pins.get("cudnn")
-    lowest = cudnn.lowest_capability(pin.release) if pin else None
-    return f"{level}, but not cuDNN" if level and lowest and capability < lowest else str(level)
+    return f"{level}, but not cuDNN" if level and pin and cudnn.floor_above(pin.release, capability) else str(level)
 
 
 def _jit_driver(target: Target) -> str:
@@ -35,11 +33,10 @@ def _rows(project: Project, targets: Sequence[Target]) -> list[tuple[str, list[s
         # Kepler is below every toolkit from 12 on, so it only clutters a table that does not name it.
         if capability.major > 3 or capability in wished or any(target.capabilities[capability] for target in targets)
     ]
-    future = [Level.JIT if any(code.reaches_future for code in target.codes) else Level.NONE for target in targets]
     pins = dict.fromkeys(name for target in targets for name in target.pins)
     return [
         *rows,
-        ("Future GPUs", list(map(str, future))),
+        ("Future GPUs", [str(target.future_level) for target in targets]),
         ("Oldest driver", [target.driver.text(target.platform.os) for target in targets]),
         ("Oldest driver for jit", list(map(_jit_driver, targets))),
         *((name, [t.pins[name].version if name in t.pins else "-" for t in targets]) for name in pins),

@@ -4,19 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from matrixgen.policy.project import Target
 from matrixgen.review.changes import Comparison
-from matrixgen.sizing.budget import size_limit
+from matrixgen.sizing.budget import budget_words, size_limit
 from matrixgen.sizing.estimate import Estimate
-from matrixgen.units import exact_size, format_size
+from matrixgen.units import format_size
 
 
 def standing(size: Estimate, target: Target) -> str:
     """An estimate against its budget."""
-    limit, margin = size_limit(target), target.settings.budget.margin
-    if limit is None or target.budget is None:
+    if (limit := size_limit(target)) is None:
         return f"{size}, with no budget"
     side = "under" if size.bytes <= limit else "over"
-    less = f" less its margin of {exact_size(margin)}" * bool(margin)
-    return f"{size}, {format_size(abs(limit - size.bytes))} {side} the budget of {exact_size(target.budget)}{less}"
+    return f"{size}, {format_size(abs(limit - size.bytes))} {side} {budget_words(target)}"
 
 
 def tightest(targets: Sequence[Target], comparison: Comparison) -> str:

@@ -22,13 +22,13 @@ def support(target: Target, capability: Capability) -> Support:
         return Support(Level.NONE, f"{target.toolkit} builds nothing below {lowest}")
     level = target.level(capability)
     pin = target.pins.get("cudnn")
-    if level and pin and (floor := cudnn.lowest_capability(pin.release)) and capability < floor:
+    if level and pin and (floor := cudnn.floor_above(pin.release, capability)):
         return Support(Level.NONE, f"cuDNN {pin.version} supports {floor} and up")
     return Support(level)
 
 
 def future_support(target: Target) -> Support:
-    return Support(Level.JIT if any(code.reaches_future for code in target.codes) else Level.NONE)
+    return Support(target.future_level)
 
 
 def ptx_driver(target: Target) -> str | None:

@@ -16,7 +16,7 @@ def size_limit(target: Target) -> int | None:
 
 def budget_words(target: Target) -> str:
     margin = target.settings.budget.margin
-    less = f" less its margin of {format_size(margin)}" if margin else ""
+    less = f" less its margin of {exact_size(margin)}" if margin else ""
     return f"the budget of {exact_size(target.budget or 0)}{less}"
 
 

@@ -46,6 +46,12 @@ def test_the_margin_is_left_free(cli, measured):
     assert all(option["margin_bytes"] >= 5 * MIB for option in answer(cli)["options"])
 
 
+def test_a_margin_is_printed_as_it_was_typed(cli, measured):
+    measured(92, f'{PROMISES}{LIST}budget.margin = "5 MB"')
+    for command in ("fit", "check"):
+        assert "the budget of 92 MiB less its margin of 5 MB" in cli(command).out
+
+
 def test_a_promised_gpu_keeps_its_cubin_if_the_promised_driver_cannot_compile_ptx(cli, measured):
     measured(92, f"{PROMISES}{LIST}gpus.min_driver = 535")
     for option in answer(cli)["options"]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from matrixgen.checks.online.lookups import CouldNotAskError
-from matrixgen.files.text import encoding_of
+from matrixgen.files.text import decode_loosely
 
 _NAME = "pip.ini" if sys.platform == "win32" else "pip.conf"
 
@@ -45,8 +45,7 @@ def pip_settings() -> dict[str, str]:
     for path in _files():
         parser = configparser.RawConfigParser()
         try:
-            data = path.read_bytes()
-            parser.read_string(data.decode(encoding_of(data), "replace").lstrip("\ufeff"))
+            parser.read_string(decode_loosely(path.read_bytes()))
         except OSError:
             continue
         except configparser.Error:

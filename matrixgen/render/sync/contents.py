@@ -4,16 +4,15 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from matrixgen.errors import BadValueError
-from matrixgen.files.paths import shown
 from matrixgen.policy.placeholders import is_fixed, plain
 from matrixgen.policy.project import Project, Target
 from matrixgen.policy.values import ci_would_evaluate
 from matrixgen.policy.variables import variables_of
 from matrixgen.render import quoting
+from matrixgen.render.shadows import templates_of
 from matrixgen.render.support import support_context
 from matrixgen.render.sync.keys import double_quoted
 from matrixgen.render.sync.sources import Source
-from matrixgen.render.templates import Templates
 
 
 def _batch(name: str, value: str) -> str:
@@ -68,7 +67,7 @@ def assignments(source: Source, targets: Sequence[Target]) -> str:
 
 
 def support_tables(file: str, project: Project, targets: Sequence[Target], shadows: Mapping[str, str]) -> str:
-    templates = Templates(shadows, shown(project.root / (project.policy.output.templates or "")))
+    templates = templates_of(project, shadows)
     kind = file.lower().rpartition(".")[2]
     text = templates.render(f"support-tables.{'rst' if kind == 'rst' else 'md'}.j2", support_context(project, targets))
     # A heading would break into the outline of the user's page.
