@@ -48,6 +48,12 @@ def from_nothing(folder: Path) -> Run:
     return run(MATRIXGEN, "render", cwd=folder)
 
 
+def first_on_machine(folder: Path) -> Run:
+    """With no compiled template in the temporary folder."""
+    with tempfile.TemporaryDirectory() as empty:
+        return run("env", f"TMPDIR={empty}", MATRIXGEN, "render", "--check", cwd=folder)
+
+
 def alternating(commands: dict[str, Callable[[], Run]], count: int) -> list[list[Run]]:
     """The runs of each command. The first round only warms the caches."""
     rounds = [[command() for command in commands.values()] for _ in range(count + 1)][1:]
@@ -76,11 +82,13 @@ def against_peers(folder: Path, count: int) -> float:
         "render, with nothing to change": lambda: run(MATRIXGEN, "render", cwd=folder),
         "render --check": lambda: run(MATRIXGEN, "render", "--check", cwd=folder),
         "--version": lambda: run(MATRIXGEN, "--version"),
+        "render --check, first on a machine": lambda: first_on_machine(folder),
     }
     cibuildwheel, rapids, *ours = alternating(commands, count)
     for name, one in zip(list(commands)[2:], ours, strict=True):
         print(f"{name}: {ratio(one, cibuildwheel):.2f}x cibuildwheel's CPU time, {ratio(one, rapids):.2f}x rapids'")
-    return max(ratio(one, cibuildwheel) for one in ours)
+    # The limit is for a warm start, which the peers get too.
+    return max(ratio(one, cibuildwheel) for one in ours[:-1])
 
 
 def growth(folder: Path, count: int) -> tuple[float, int]:
