@@ -9,9 +9,9 @@ from matrixgen.errors import Place
 from matrixgen.files.paths import shown
 from matrixgen.files.text import decode_loosely
 from matrixgen.policy.project import Project
-from matrixgen.render.banner import MARK
+from matrixgen.render.banner import has_banner
 from matrixgen.render.leftovers import earlier_folders
-from matrixgen.render.manifest import MANIFEST
+from matrixgen.render.manifest import MANIFEST, as_checked_in
 from matrixgen.render.plan import CURRENT, EDITED, FOREIGN, KEPT, MISSING, OBSOLETE, OUTDATED, Entry, Plan
 
 _MOST_DIFF_LINES = 12
@@ -28,7 +28,7 @@ _DRIFT = {
 
 def _is_unlisted(entry: Entry) -> bool:
     """Whether a foreign file says that it is ours, which only the manifest could confirm."""
-    return entry.status == FOREIGN and MARK.encode() in entry.old[:1000]
+    return entry.status == FOREIGN and has_banner(as_checked_in(entry.old))
 
 
 def _state(entry: Entry) -> str:

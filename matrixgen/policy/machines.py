@@ -18,6 +18,12 @@ def runner(target: Target) -> tuple[str, ...]:
     return target.settings.ci.runner or (target.platform.runner,)
 
 
+def runs_on(target: Target) -> str | list[str]:
+    """The runner as GitHub spells it: one label, or a list of them."""
+    labels = runner(target)
+    return labels[0] if len(labels) == 1 else list(labels)
+
+
 def pool(target: Target) -> dict[str, str]:
     """Azure's `pool`: a hosted image, or a pool of the user's own."""
     name = target.settings.ci.pool or target.platform.runner

@@ -1,4 +1,4 @@
-"""Keep the built-in templates compiled between runs, since compiling takes longer than all the rest of a render."""
+"""Keep the built-in templates compiled between runs, since compiling adds about a third to a render."""
 
 import marshal
 import pickle

@@ -15,6 +15,7 @@ _DEEPEST = 3
 
 
 def earlier_folders(project: Project) -> Iterator[Path]:
+    current = inside(project.root, project.out_path(MANIFEST))
     for depth in range(_DEEPEST + 1):
         for path in sorted(project.root.glob("*/" * depth + MANIFEST)):
             name = path.relative_to(project.root).as_posix()
@@ -23,6 +24,5 @@ def earlier_folders(project: Project) -> Iterator[Path]:
                 manifest = parse_manifest(read_text(real, MAX_BYTES), name)
                 # The manifest of a project nested in this one lists paths from its own root.
                 lists_itself = any(file.startswith(name.removesuffix(MANIFEST)) for file in manifest.files)
-                is_current = real == inside(project.root, project.out_path(MANIFEST))
-                if manifest.policy == project.policy_path and lists_itself and not is_current:
+                if manifest.policy == project.policy_path and lists_itself and real != current:
                     yield path.parent

@@ -58,14 +58,14 @@ def _target_files(project: Project, templates: Templates, shared: Mapping[str, A
 
 
 def _matrix_row(project: Project, target: Target, python: str) -> dict[str, Any]:
-    values, runner = variables_of(target).values, machines.runner(target)
+    values = variables_of(target).values
     extension = _script_extension(target)
     folder = project.out_path(target.id)
     return {
         **target.axes,
         "target": target.id,
         "python": python,
-        "runner": runner[0] if len(runner) == 1 else list(runner),
+        "runner": machines.runs_on(target),
         "container": machines.container(target) or "",
         **{name: plain(values[name]) for name in ("os", "cpu", "cmake_cuda_architectures", "torch_cuda_arch_list")},
         "pins": {name: pin.version for name, pin in target.pins.items()},

@@ -11,7 +11,7 @@ from matrixgen.files.paths import inside, project_path, shown
 from matrixgen.files.text import read_bytes, read_text
 from matrixgen.policy.project import Project
 from matrixgen.render import manifest as manifests
-from matrixgen.render.banner import MARK
+from matrixgen.render.banner import has_banner
 from matrixgen.render.ci import actions, github
 from matrixgen.render.manifest import MANIFEST, Manifest, NewerManifestError, as_checked_in, digest
 
@@ -90,9 +90,7 @@ def _check_listed(name: str, place: Place) -> None:
 def _is_ours(name: str, path: Path, text: str, manifest: Manifest, project: Project) -> bool:
     """A manifest can be doctored, so it is only believed about files that could be generated ones."""
     out = project.root.resolve() / project.out_dir
-    plausible = (
-        MARK in text[:1000] or (path.is_relative_to(out) and project.out_dir != ".") or path == out / "matrix.json"
-    )
+    plausible = has_banner(text) or (path.is_relative_to(out) and project.out_dir != ".") or path == out / "matrix.json"
     return plausible and not path.is_symlink() and digest(name, text) in manifest.digests(name)
 
 

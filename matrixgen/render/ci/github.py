@@ -96,7 +96,7 @@ def _build(pipeline: Pipeline, job: Job) -> dict[str, Any]:
         "name": f"{_TARGET} ({_PYTHON})" if job.model.package == "wheel" else _TARGET,
         "needs": "check",
         **({} if for_pull_requests else {"if": "${{ !startsWith(github.event_name, 'pull_request') }}"}),
-        "runs-on": runner[0] if len(runner) == 1 else list(runner),
+        "runs-on": machines.runs_on(job.model),
         **yaml.present(container=image and yaml.present(image=image, volumes=volumes)),
         "timeout-minutes": job.model.settings.ci.timeout_minutes,
         "permissions": _READ,
