@@ -280,3 +280,12 @@ def test_a_pipeline_that_a_new_manifest_lacks_is_not_called_a_strangers(render):
     assert "help: output.dir has changed" in render(moved, status=1).err
     render(moved, "--force")
     assert "gen/" in Path(".github/workflows/a.yml").read_text()
+
+
+@pytest.mark.parametrize("name", ["gpu.toml", "gpu.TOML", "gpu.policy"])
+def test_the_pipelines_watch_the_sizes_file_that_measure_writes(policy, cli, name):
+    policy(BASE, name)
+    written = cli("measure", "--policy", name, "--size", "1 MiB", "--format", "json").json["path"]
+    assert cli("render", name).status == 0
+    for pipeline in ("github.yml", "azure.yml"):
+        assert f"- {written}\n" in Path("out/ci", pipeline).read_text()

@@ -3,6 +3,7 @@
 import posixpath
 from collections import Counter
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from matrixgen.errors import InputError, Place
@@ -11,6 +12,7 @@ from matrixgen.policy.project import Project, Target
 from matrixgen.policy.values import ci_would_evaluate
 from matrixgen.render import quoting
 from matrixgen.render.scripts import needs_gcc_toolset, toolkit_key
+from matrixgen.sizing.sizes_file import sizes_path
 
 MAX_ROWS = 256
 # matrixgen itself needs 3.11 or later, whatever the wheel is built for.
@@ -94,7 +96,7 @@ class Pipeline(NamedTuple):
         """The files whose change in a pull request is worth a drift check and a diff."""
         policy, output = self.project.policy, self.project.policy.output
         folders = [f"{folder}/**" for folder in (self.project.out_dir, output.templates) if folder]
-        sizes = f"{self.project.policy_path.removesuffix('.toml')}.sizes.json"
+        sizes = sizes_path(Path(self.project.policy_path)).as_posix()
         moved = [] if own_path.startswith(f"{self.project.out_dir}/") else [own_path]
         paths = [self.project.policy_path, sizes, *folders, *moved, *(entry.path for entry in policy.sync)]
         return list(dict.fromkeys(map(posixpath.normpath, paths)))
