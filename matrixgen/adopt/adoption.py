@@ -9,7 +9,7 @@ from pathlib import Path
 from matrixgen.adopt.covering import Coverer, NewEntry, joined
 from matrixgen.adopt.draft import toml_value
 from matrixgen.adopt.judge import Judge
-from matrixgen.adopt.labels import is_message
+from matrixgen.adopt.messages import is_message
 from matrixgen.adopt.scan import Scan
 from matrixgen.adopt.spots import Spot, other_mentions
 from matrixgen.adopt.tree import is_program, is_test, is_vendored

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
-from matrixgen.adopt.labels import Label, is_message, labels_at, words_of
+from matrixgen.adopt.comparisons import is_compared
+from matrixgen.adopt.labels import Label, labels_at, words_of
+from matrixgen.adopt.messages import is_message
 from matrixgen.adopt.tables import Cell
 from matrixgen.adopt.values import Value, one_line
 from matrixgen.cuda.catalog import builtin
@@ -44,7 +46,7 @@ _GPU_WORDS = {"cuda", "nvcc", "gpu", "gpus", "nvidia", "compute", "sm", "ptx"}
 # With a word for GPUs, these name a list too: CUDA_TARGETS, GPU_COMPUTE_VER, CUDA_COMPUTE_CAP.
 _WEAK_WORDS = {"targets", "target", "cap", "caps", "compute", "generation"}
 _OTHER_WORDS = {
-    *("rocm", "hip", "amd", "amdgpu", "cpu", "osx", "python", "num", "count", "time"),
+    *("rocm", "musa", "hip", "amd", "amdgpu", "cpu", "osx", "python", "num", "count", "time"),
     *("min", "minimum", "max", "limit", "latest", "earliest", "lowest", "highest"),
 }
 _NAME_HINT = re.compile(r"arch|capab|cc|sm|gencode|target|compute")
@@ -56,6 +58,7 @@ _IN_SENTENCE = re.compile(r"""["'][^"'=]*[a-z] [\w ]*[a-z] \(?(?:compute capabil
 _LOOP = re.compile(r"\bfor(?:each)?\b[^;{]*\Z", re.IGNORECASE)
 _BUILT_NAME = re.compile(r"""\b(?:sm|compute)_(?:["'] *\+|["']?[$%{@])""")  # 'sm_' + x, sm_$x and f"sm_{x}".
 _NAME_REACH = 200
+_RETIRED = {20, 21, 32}  # Older than any toolkit of the catalog, and still in many scripts.
 
 
 @cache
@@ -98,7 +101,8 @@ def _number(entry: str) -> int:
 
 
 def _are_known(entries: Iterable[str]) -> bool:
-    return all(Capability.from_number(_number(entry)) in known_capabilities() for entry in entries)
+    numbers = {_number(entry) for entry in entries} - _RETIRED
+    return bool(numbers) and all(Capability.from_number(number) in known_capabilities() for number in numbers)
 
 
 def _in_text(source: Source, run: re.Match[str]) -> Value | None:
@@ -109,7 +113,7 @@ def _in_text(source: Source, run: re.Match[str]) -> Value | None:
         return None
     labels = labels_at(source, run.start())
     label = next((label for label in labels if _is_named(source, label, entries)), None)
-    if labels[0].compared or not (evident or label) or is_message(source, run.start()):
+    if labels[0].compared or not (evident or label) or _is_remark(source, run):
         return None
     label = label or labels[0]
     # SM90 is how a sentence names a GPU. In a program, a sentence is a message and a decorator is a test.
@@ -132,6 +136,10 @@ def _in_text(source: Source, run: re.Match[str]) -> Value | None:
         column=run.start() - source.span_of(source.line_at(run.start()))[0],
         appended=bool(_APPENDS.search(source.line_before(run.start()))),
     )
+
+
+def _is_remark(source: Source, match: re.Match[str]) -> bool:
+    return is_compared(source, *match.span()) or is_message(source, match.start())
 
 
 def _is_evident(source: Source, run: re.Match[str], entries: list[str]) -> bool:
@@ -179,7 +187,7 @@ def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
         return is_list and (for_gpus or "list" in words)
     if source.syntax == "docs" and len(words) == 1:
         return False
-    in_matrix = source.syntax == "yaml" and _number(entries[0]) >= 50 and "cuda" in source.lowered
+    in_matrix = source.syntax == "yaml" and _number(entries[0]) >= 35 and "cuda" in source.lowered
     is_list = is_list or label.name == "SMS"
     return is_list or in_matrix or "capability" in words or (for_gpus and len(words) > 1) or not entries[0].isdigit()
 
@@ -189,7 +197,7 @@ def _in_flags(source: Source) -> Iterator[Value]:
     for flags in _FLAGS.finditer(source.lowered):
         entries = [entry for flag in re.findall(rf"{_FLAG}|{_PAIRS}", flags[0]) for entry in _emitted(flag)]
         before = source.line_before(flags.start())
-        if not entries or is_message(source, flags.start()) or re.search(r"([=!]=|EQUAL) *[\"']?\Z", before):
+        if not entries or _is_remark(source, flags) or re.search(r"([=!]=|EQUAL) *[\"']?\Z", before):
             continue
         yield Value(
             source.place_at(flags.start()),

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from matrixgen.adopt.labels import BODY
+from matrixgen.adopt.comparisons import BODY
 from matrixgen.cuda.versions import Version, at_precision
 from matrixgen.render.sync.sources import Source
 

@@ -27,15 +27,17 @@ PIN_CUES = [
     re.compile(pattern)
     for pattern in (
         r"cud(?:a|nn)(?:[\w-]{0,40}(?:ver|toolkit|release|tag|major|1[0-9][-_][0-9]|\W{1,4}1[0-9]{2})|[\W_]{0,40}v?(?:1[0-9]|[7-9])|.{0,80}[0-9]\.[0-9]|[\"']?:?\n)",
-        r"cu(?:1[0-9]|9[0-2]|[_-]?ver)",
+        r"cu(?:1[0-9]|9[0-2]|75|80|[_-]?ver|index)",
+        r"gpu.arch.ver",
         r"ctk",
-        r"toolkit\W{1,6}1[0-9]",
+        r"toolkit\w*\W{1,6}1[0-9]",
         r"cud(?:a|nn)\]\n",
-        r"cu(?:blas|fft|rand|solver|sparse|file|pti)[a-z_-]*(?:==)?1[0-9]",
-        r"nv(?:cc|rtc|jitlink|jpeg|tx)[a-z_-]*(?:==)?1[0-9]",
+        r"cu(?:blas|fft|rand|solver|sparse|file|pti)[\w.-]*\W{0,12}1[0-9]",
+        r"nv(?:cc|rtc|jitlink|jpeg|tx|vm)[\w.-]*\W{0,12}1[0-9]",
         r"libn(?:pp|ccl)",
         r"nvrtc-builtins",
         r"-(?:devel|runtime|base)-",
+        r":1[1-3]\.[0-9][0-9.]*[-_]",
     )
 ]
 

@@ -3,6 +3,7 @@
 import re
 
 from matrixgen.adopt.labels import REACH
+from matrixgen.render.sync.shell import yaml_key_at
 from matrixgen.render.sync.sources import Source
 
 _CHOICES = r"""[\w.*"'-]*+(?: *\| *[\w.*"'-]+)*"""
@@ -22,7 +23,6 @@ _DEFINITIONS = {
 }
 _USES = {
     "powershell": r"""(?:^|[{}])\s*["']\0["'] *\{""",
-    "yaml": r"""^\s*(?:needs|dependsOn):[\w\s,.\["'-]*\0""",
     "groovy": r"""\bcase +["']\0|\bstage *\(["'][\w ]*\0""",
     "python": r"""^\s*case [\w.|"' ]*\0""",
     "make": r"^\.PHONY *:.*\0",
@@ -30,6 +30,7 @@ _USES = {
 # Where a name that the file defines is called. As an argument, the same word may well be a value.
 _CALL = r"(?:^|[;&|{(]|\b(?:then|else|do|run:))\s*\0"
 _PREREQUISITE = r"^\S[^=]*:[^=]*\0"
+_JOB_REFERENCES = {"needs", "dependsOn", "extends"}
 _ARCHIVE = re.compile(r"\.[a-z]{2}\w*\Z")
 
 
@@ -41,6 +42,8 @@ def is_place_name(source: Source, start: int, end: int) -> bool:
     name = head + source.code[start:end] + tail
     line = before.removesuffix(head)[-200:] + "\0" + after.removeprefix(tail)
     if re.search(r"\b(?:steps|needs)\.", head):
+        return True
+    if source.syntax == "yaml" and _is_job(source, start, line):
         return True
     if "\0/" in line or re.search(r"\s", name) or _ARCHIVE.search(name):
         return False
@@ -58,6 +61,13 @@ def is_place_name(source: Source, start: int, end: int) -> bool:
     return bool(re.search(definition.replace(r"\0", rf"{re.escape(name)}(?![\w.-])"), source.code, re.MULTILINE))
 
 
+def _is_job(source: Source, start: int, line: str) -> bool:
+    """The key of a CI job or of its template, and a use of one by another job."""
+    is_key = re.fullmatch(r" {0,2}[\w./-]*\0[\w./-]*:\s*(?:&\S+\s*)?", line)
+    is_anchor = re.search(r"(?:^|[ \[])[&*]\0", line)
+    return bool(is_key or is_anchor) or yaml_key_at(source, start) in _JOB_REFERENCES
+
+
 def is_identifier(source: Source, start: int, end: int) -> bool:
     """image_cu129 names a variable, an input or a job, and what it stands for is set elsewhere."""
     if is_place_name(source, start, end):
@@ -73,6 +83,6 @@ def is_identifier(source: Source, start: int, end: int) -> bool:
     is_read = re.search(
         r"(?:\$\{?|%(?!2[Bb])|\b(?:inputs|needs|steps|outputs|env|matrix|vars)\.)\w[\w-]*\Z", f"{before}x"
     )
-    word = re.split(r"[^\w-]", before)[-1] + source.code[start:end] + re.split(r"[^\w-]", after)[0]
+    word = re.split(r"[^\w./-]", before)[-1] + source.code[start:end] + re.split(r"[^\w-]", after)[0]
     is_job = source.syntax == "yaml" and re.search(rf"(?m)^ *{re.escape(word)}:\s*$", source.code)
     return bool(is_defined or is_read or is_job)

@@ -15,7 +15,7 @@ _USER_PROMPT = re.compile(r"^[ \t]*\$ ", re.MULTILINE)
 def without_comments(page: Source) -> str:
     """Each comment is turned into spaces, so that offsets still agree."""
     text = _HTML_COMMENT.sub(lambda comment: blanked(comment[0]), page.text)
-    return (_RST_CODE if page.file.lower().endswith(".rst") else _MARKDOWN_CODE).sub(_code_alone, text)
+    return (_RST_CODE if ".rst" in page.file.lower() else _MARKDOWN_CODE).sub(_code_alone, text)
 
 
 def _code_alone(block: re.Match[str]) -> str:

@@ -9,8 +9,9 @@ from pathlib import Path
 from matrixgen.adopt.archs import find_archs
 from matrixgen.adopt.branches import branch_at
 from matrixgen.adopt.cues import ARCH_CUES, PIN_CUES, cue_offsets, near
+from matrixgen.adopt.embedded import find_majors
 from matrixgen.adopt.pages import without_comments
-from matrixgen.adopt.pins import find_majors, find_pins
+from matrixgen.adopt.pins import find_pins
 from matrixgen.adopt.tables import cells
 from matrixgen.adopt.tree import is_test, is_with_build_files, users_files, without_excluded
 from matrixgen.adopt.values import Value, continues
@@ -27,7 +28,7 @@ _LARGEST_FILE = 2 * MIB
 _LARGEST_SETTINGS = MIB // 8  # Above this, a JSON file or one of an unknown kind is data.
 _HEAD = 512
 _CODE_OR_DATA = re.compile(
-    r".*\.(?:[ch](?:c|pp|xx)?|cuh?|inl|cs|java|go|[jt]sx?|css|html?|svg|ipynb|csv|tsv|log|out|lock|sum|patch|diff|sha\w*)"
+    r".*\.(?:[ch](?:c|pp|xx)?|cuh?|inl|cs|java|go|rs|[cm]?[jt]sx?|css|html?|svg|ipynb|csv|tsv|log|out|lock|sum|patch|diff|sha\w*)"
     r"|licen[cs]e.*|notice.*|codeowners|\.\w*ignore|\.git\w+"
 )
 _PYTHON_STRING = re.compile(
@@ -36,10 +37,11 @@ _PYTHON_STRING = re.compile(
 # Their old values are meant to be old.
 _HISTORY = re.compile(
     r"(?:.*/)?(?:change(?:s|[-_]?logs?)|history|news|release[-_]?notes|whats[-_]?new)"
-    r"(?:(?:[-_.][^/]*)?\.(?:mdx?|rst|txt)|(?:\.d)?/.*\.(?:mdx?|rst))?|.*[-._]lock\.(?:json|ya?ml)"
+    r"(?:(?:[-_.][^/]*)?\.(?:mdx?|rst|txt)|(?:\.d)?/.*\.(?:mdx?|rst))?"
+    r"|(?:.*/)?(?:\.changes(?:et)?|blogs?|_posts)/.*\.(?:mdx?|rst)|.*[-._]lock(?:[-._][\w.]*)?\.(?:json|ya?ml|txt)"
 )
 _TEXT_PAGE = re.compile(r"(?:readme.*|install(?:ation|ing)?|building|compiling)\.txt")
-_WITHOUT_ADDRESS = re.compile(r"^(?!.*://).+", re.MULTILINE)
+_WITHOUT_ADDRESS = re.compile(r"^(?!.*://|[\w.-]+==).+", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,9 @@ def find_values(source: Source) -> list[Value]:
     table_cells = list(cells(page.text)) if page else []
     lowered = lower(source.text)
     searches = [(find, cue_offsets(lowered, cues)) for find, cues in ((find_archs, ARCH_CUES), (find_pins, PIN_CUES))]
-    searches = [(find, offsets) for find, offsets in searches if offsets or table_cells]
+    # Build files are few and short, so any that speaks of CUDA is read whole.
+    is_read_whole = table_cells or (source.syntax not in ("python", "docs") and "cud" in lowered)
+    searches = [(find, offsets) for find, offsets in searches if offsets or is_read_whole]
     found: list[Value] = []
     text = _without_docstrings(source.text) if searches and source.syntax == "python" else source.text
     for find, offsets in searches:
@@ -121,7 +125,7 @@ def read_source(root: Path, path: str) -> Source | None:
     syntax = syntax or ("docs" if _TEXT_PAGE.fullmatch(name) else "")
     syntax = "settings" if name in ("meson_options.txt", "meson.options") else syntax
     # Among the build files, one of an unknown kind is most likely some tool's settings.
-    # A text file elsewhere may be anything, so only its addresses are read.
+    # A text file elsewhere may be anything, so only its addresses and requirements are read.
     is_loose_text = not syntax and name.endswith(".txt") and not is_with_build_files(path)
     may_be_settings = (is_with_build_files(path) or is_loose_text) and not _CODE_OR_DATA.fullmatch(name)
     if (not syntax and "." in name and not may_be_settings) or _HISTORY.fullmatch(path.lower()):

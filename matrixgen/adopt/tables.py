@@ -1,14 +1,16 @@
-"""The cells of Markdown and reStructuredText tables, each with its column's heading."""
+"""The cells of Markdown, reStructuredText and HTML tables, each with its column's heading."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import count, groupby, product
 
 _RULE = re.compile(r"[\s|+:]*+[=-][\s|+:=-]*+")
 _SIMPLE_RULE = re.compile(r"\s*=+( +=+)+\s*")
 _LIST_CELL = re.compile(r"\s*(\* )?\s*-(?: (.*))?")
-_MARKUP = re.compile(r"\[\^?\w{1,2}\]_?|<sup>.*?</sup>|[*`]")
+_MARKUP = re.compile(r"\[\^?\w{1,2}\]_?|<sup>.*?</sup>|</?(?!br)[a-z]+\b[^<>]*>|[*`]")
+_HTML_ROW = re.compile(r"<tr\b.*?</tr>", re.DOTALL)
+_HTML_CELL = re.compile(r"<t[dh]\b(?P<attributes>[^>]*)>\s*(?P<text>.*?)</t[dh]>", re.DOTALL)
 
 _Row = list[tuple[int, str]]  # The first line and the text of each cell.
 
@@ -23,7 +25,7 @@ class Cell:
 
 def cells(page: str) -> Iterator[Cell]:
     lines = page.split("\n") if any(sign in page for sign in ("|", "= ", "list-table")) else []
-    for table in (*_ruled_tables(lines), *_simple_tables(lines), *_list_tables(lines)):
+    for table in (*_ruled_tables(lines), *_simple_tables(lines), *_list_tables(lines), *_html_tables(page)):
         for row in table:
             for column, (line, text) in enumerate(row):
                 heading = table[0][column][1] if row is not table[0] and column < len(table[0]) else ""
@@ -49,7 +51,7 @@ def _ruled_tables(lines: Sequence[str]) -> Iterator[list[_Row]]:
             is_rule = bool(_RULE.fullmatch(text))
             parts = re.split(r"(?<!\\)\|", text.strip().removeprefix("|").removesuffix("|"))
             if goes_on and not is_rule:
-                rows[-1] = [(first, f"{old} {new}") for (first, old), new in zip(rows[-1], parts, strict=False)]
+                rows[-1] = [(first, f"{old}\n{new}") for (first, old), new in zip(rows[-1], parts, strict=False)]
             elif not is_rule:
                 rows.append([(line, part) for part in parts])
             goes_on = is_grid and not is_rule
@@ -79,5 +81,24 @@ def _list_tables(lines: Sequence[str]) -> Iterator[list[_Row]]:
             if cell:
                 rows[-1].append((line, cell[2] or ""))
             elif rows:
-                rows[-1][-1] = (rows[-1][-1][0], f"{rows[-1][-1][1]} {text}")
+                rows[-1][-1] = (rows[-1][-1][0], f"{rows[-1][-1][1]}\n{text}")
         yield rows
+
+
+def _html_tables(page: str) -> Iterator[list[_Row]]:
+    """A cell that spans rows or columns stands in the first of them, and leaves the others empty."""
+    for table in re.finditer(r"<table\b.*?</table>", page, re.DOTALL):
+        places: dict[tuple[int, int], tuple[int, str]] = {}
+        for row, match in enumerate(_HTML_ROW.finditer(page, *table.span())):
+            for cell in _HTML_CELL.finditer(page, *match.span()):
+                first = next(column for column in count() if (row, column) not in places)
+                line = page.count("\n", 0, cell.start("text")) + 1
+                height, width = (_span(name, cell["attributes"]) for name in ("rowspan", "colspan"))
+                places |= dict.fromkeys(product(range(row, row + height), range(first, first + width)), (line, ""))
+                places[row, first] = line, cell["text"]
+        yield [[places[place] for place in row] for _, row in groupby(sorted(places), key=lambda place: place[0])]
+
+
+def _span(name: str, attributes: str) -> int:
+    match = re.search(rf"{name}=\W?([1-9][0-9]?)", attributes)
+    return int(match[1]) if match else 1

@@ -212,13 +212,13 @@ def test_a_build_number_is_announced_and_stops_the_bump_until_it_is_written(adop
         ("third_party/x/a.sh", "CUDA_VERSION=12.8.1", "another project"),
         ("demo/kernels.py", 'CUDA_VERSION = "12.8.1"', "in a program"),
         ("ci/cuda12.8.sh", "CUDA_VERSION=12.8.1", "named after"),
-        ("a.sh", "docker build -f ci/Dockerfile.cuda12.8", "would not rename"),
+        ("a.sh", "docker build ci/cuda12.8", "would not rename"),
         ("a.md", "| Release | CUDA |\n|-|-|\n| 2.0 | 12.8 |\n| 1.0 | 12.8 |", "past releases"),
         ("a.sh", 'declare -A url=(\n  ["128"]=https://example.com/cuda/12.8.1/\n)', "row for that toolkit"),
     ],
 )
 def test_what_is_left_is_listed_with_its_reason(adopt, tmp_path, name, text, words):
-    result = adopt({name: text, "ci/Dockerfile.cuda12.8": ""})
+    result = adopt({name: text, "ci/cuda12.8/Dockerfile": ""})
     assert (result["adopted"], (tmp_path / "matrixgen.toml").read_text()) == ([], POLICY)
     assert result["left"]
     assert all(words in value["reason"] for value in result["left"])

@@ -191,7 +191,7 @@ def test_a_semicolon_is_unquoted_only_where_a_shell_reads_it(file, text, unquote
         ),
         ("a.py", 'def cuda_versions():\n    return ["12.8.1"]\nCUDNN_VERSION = "9.13.0.50"', ["12.8.1"], ["9.13.0.50"]),
         ("a.sh", "cp a deps/cu12.4.0/a\napt-get install libcublas-12-8=12.8.4.1-1", ["12.4.0", "12.8"], []),
-        ("a.sh", "get cuda-nvcc-12-9-12.8.93-1\n./cuda.exe -s cudart_12.6", ["12.8", "12.9", "12.6"], []),
+        ("a.sh", "get cuda-nvcc-12-9-12.8.93-1\n./cuda.exe -s cudart_12.6", ["12.9", "12.8", "12.6"], []),
         ("a.sh", "./install_cuda.sh 12.8\nKITS=(12.6.3 13.0.2)  # cuda", ["12.8", "12.6.3", "13.0.2"], []),
         ("a.sh", "get cudnn-10.1-linux-x64-v8.0.2.39.tgz", ["10.1"], ["8.0.2.39"]),
         ("a.nuspec", '<!-- cu11.8 --><file src="deps/cu12.4.0/a.so"/>', ["12.4.0"], []),

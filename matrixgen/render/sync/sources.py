@@ -11,7 +11,7 @@ from matrixgen.policy.credentials import redact
 
 # The first match wins, so that CMakeLists.txt is CMake and Dockerfile.md is a page.
 _SYNTAXES = {
-    "docs": r".*\.(mdx?|markdown|rst)|readme(\.txt)?",
+    "docs": r".*\.([qr]?md|mdx|markdown|rst|adoc)(\.txt)?|readme(\.txt)?",
     "shell": r".*\.(sh|bash|zsh|sbatch|slurm|bats)|\.envrc",
     "batch": r".*\.(bat|cmd)",
     "powershell": r".*\.ps[dm]?1",
@@ -19,12 +19,13 @@ _SYNTAXES = {
     "cmake": r"cmakelists\.txt|.*\.cmake",
     "python": r".*\.(py|bzl|bazel)",
     "docker": r"(.*[._-])?(docker|container)file([._-].*)?",
-    "make": r"(gnu)?makefile(\..*)?|.*\.(mk|mak|make)|justfile",
+    "make": r"(gnu)?makefile([._-].*)?|.*\.(mk|mak|make)|justfile",
     "json": r".*\.jsonc?",
     "toml": r".*\.toml",
     "xml": r".*\.(nuspec|props|targets|(cs|vcx|fs|vb)?proj)|pom\.xml|packages\.config",
     "groovy": r"jenkinsfile.*|.*\.(groovy|gradle|kts|jenkins(file)?)",
-    "settings": r".*\.(cfg|conf|ini|env|hcl|tf|bazelrc|def|spec|nix|properties)|\.env\..*|meson\.build|workspace"
+    "autoconf": r".*\.(ac|m4)",
+    "settings": r".*\.(cfg|conf|ini|env|hcl|tf|bazelrc|def|spec|nix|properties)|\.env\..*|meson\.build|workspace(\..*)?"
     r"|.*(requirements|constraints|versions?).*\.(txt|in)",
 }
 _FILE_NAME = re.compile(
@@ -44,6 +45,7 @@ _COMMENTS = {
     "batch": re.compile(r"^[ \t\ufeff]*@?((?:rem\b|::).*)", re.MULTILINE | re.IGNORECASE),
     "powershell": re.compile(r""""(?:[^"`\n]|`.)*+"|'[^'\n]*'|((?s:<#.*?(?:#>|\Z))|(?<![^\s\ufeff])#.*)"""),
     "cmake": re.compile(r""""(?:[^"\\\n]|\\.)*+"|(?<![^\s\ufeff)])(#\[(=*)\[(?s:.*?)(?:\]\2\]|\Z)|#.*)"""),
+    "autoconf": re.compile(r"(?<!\S)((?:dnl\b|#).*)"),
     "xml": re.compile(r"(<!--.*?(?:-->|\Z))", re.DOTALL),
     "json": _SLASH_COMMENT,
     "groovy": _SLASH_COMMENT,

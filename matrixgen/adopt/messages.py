@@ -1,0 +1,75 @@
+"""Text that is only shown to a person, such as a usage line, an option's help or an error."""
+
+import re
+from bisect import bisect
+from functools import lru_cache
+
+from matrixgen.adopt.labels import REACH
+from matrixgen.render.sync.shell import yaml_key_at
+from matrixgen.render.sync.sources import Source
+
+_ECHO = re.compile(
+    r"""(?:^|[;&|{)]|\bthen|\belse|\brun:|\bRUN|^\s*-)\s*@?"""
+    r"""(?:echo|printf|Write-(?:Host|Error|Warning)|die|warn(?:ing)?|error|info|log(?:_\w+)?)[ ](?! *["']?\w+=)"""
+    r"""(?P<text>(?:[^;&|"]|"[^"]*")*(?:"[^"]*)?)\Z"""
+)
+_MESSAGE = re.compile(
+    r"""^\s*(?:print|message|raise|throw|(?:log|logger|logging|warnings)\.\w+)\b"""
+    r"""|\b(?:help|description)["']?\s*[=:]\s*(?:"[^"]*|'[^']*|[^"',]*)\Z"""
+    r"""|(?:\bCACHE \w+|^\s*(?i:option)\(\w+) +"[^"]*\Z"""
+    r"""|^\s*\$0 |\be\.g\.|(?i:\b(?:for example|example:|usage:))"""
+)
+# A line that is one string, with several plain words and nothing of a command, goes on with a message.
+_SENTENCE = re.compile(
+    r"""\s*f?"(?![^"]*(?:=|&&| -\w|--|install))(?=(?:[^"]*?(?<=[ "])[A-Za-z][a-z]+ ){2})[^"]*"[,)\s]*"""
+)
+# The start of a call that shows its text, up to a place among its arguments.
+_OPEN_CALL = re.compile(
+    r"""(?:\b(?:print|message|warn|skip|exit|\w*(?:Error|Exception)|(?:log|logger|logging)\.\w+)|\bhelp ?=) ?\("""
+    r"""(?:"(?:[^"\\]|\\.)*+"|'[^'\n]*'|\([^()]*\)|[^()"'])*+(?:"(?:[^"\\]|\\.)*+|'[^'\n]*)?\Z"""
+)
+# A here-document that goes to the terminal, and a script's help in a variable.
+_SHOWN_BLOCK = re.compile(
+    r"""^[ \t]*cat (?:>&2 )?<<-? ?["']?(\w+)["']?(?: >&2)?[ \t]*\n.*?^[ \t]*\1\b"""
+    r"""|^[ \t]*\w*(?i:help|usage)\w*="(?:[^"\\]|\\.)*+\"""",
+    re.DOTALL | re.MULTILINE,
+)
+_YAML_PROSE = {"description", "displayName", "title", "commit-message", "placeholder", "summary"}
+# What is sent to a file, a pipe or the CI service is no message.
+_OUTPUT = re.compile(r""">\s*[\w"'$/.~%](?![^"]*"\s*$)|>>|\s\|\s|##vso|::set-""")
+# What a tool printed, and a page shows.
+_PASTED = re.compile(
+    r"\s*(?:-- [A-Z]|(?:Successfully|Collecting|Downloading|Traceback|\w+Error:) |File \"|.*Driver Version: )"
+)
+
+
+def is_message(source: Source, offset: int) -> bool:
+    line = source.code[slice(*source.span_of(source.line_at(offset)))]
+    before = source.line_before(offset)
+    if source.syntax == "docs":
+        return bool(_PASTED.match(line))
+    if source.syntax == "shell" and bisect(_shown_edges(source), offset) % 2:
+        return True
+    if _OUTPUT.search(line):
+        return False
+    if source.syntax in ("python", "cmake") and (
+        _SENTENCE.fullmatch(line) or _OPEN_CALL.search(source.code, max(0, offset - REACH), offset)
+    ):
+        return True
+    if source.syntax == "yaml" and _is_yaml_prose(source, offset):
+        return True
+    if echo := _ECHO.search(before):
+        # One word alone is how a shell function returns a value.
+        return " " in line[echo.start("text") :].strip("; \t")
+    return bool(_MESSAGE.search(before))
+
+
+@lru_cache(maxsize=2)
+def _shown_edges(source: Source) -> list[int]:
+    return [edge for match in _SHOWN_BLOCK.finditer(source.code) for edge in match.span()]
+
+
+def _is_yaml_prose(source: Source, offset: int) -> bool:
+    """A step's title says "Install CUDA 12.8.1". In `wheel-cu128`, the version is part of a name that others use."""
+    is_title = re.search(r"\bname: .*\w[ (]+v?[0-9]\Z", source.line_before(offset + 1))
+    return bool(is_title) or yaml_key_at(source, offset) in _YAML_PROSE

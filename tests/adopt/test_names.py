@@ -1,0 +1,78 @@
+"""The many names and places under which projects write a version or a list."""
+
+import pytest
+
+from matrixgen.adopt.scan import find_values, scan
+from matrixgen.render.sync.sources import Source, syntax_of
+
+
+def found(file, text):
+    return [(value.kind, value.value) for value in find_values(Source(file, syntax_of(file), text))]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("a.sh", 'mv "$CUDNN_DIR/bin/12.6/"* .'),
+        ("a.sh", "pip install a==1.0+torch2.7cu12.6"),
+        ("a.sh", "pip install a-cu126mkl"),
+        ("a.sh", "apt-get install cuda-cross-aarch64-12-6"),
+        ("a.sh", "dpkg -i cuda-cudart-cross-sbsa_12.6.77-1_all.deb"),
+        ("a.sh", "repair --exclude libcudart.so.12.6.77"),
+        ("a.sh", "get libnvvm-windows-x86_64-12.6.85-archive.zip"),
+        ("a.sh", "CUINDEX=126"),
+        ("a.sh", "DEMO_CUDA_FLAVOUR=126"),
+        ("a.ps1", '$NVCC_VER = "12.6.85"'),
+        ("a.py", 'TOOLS = {"nvcc": "12.6.85"}'),
+        ("Dockerfile", "FROM example.com/builder:12.6_x86_64_ubuntu22.04"),
+        ("a.yml", 'gpu-arch-version: "12.6"'),
+        ("a.yml", 'toolkit_short_version: "126"'),
+        ("a.yml", "cuda: ${{ inputs.fast && fromJSON('[\"126\"]') }}"),
+        ("a.yml", 'cuda:\n  - {version: "12.6", fast: true}'),
+        ("a.yml", "dependencies:\n  - nvcc_linux-64=12.6"),
+        ("devcontainer.json", '{"example.com/features/cuda:2": {\n  "version": "12.6"}}'),
+        ("pixi.toml", '[dependencies]\npytorch-cuda = {version = "12.6.*"}'),
+        ("a.md", "- **CUDA version**: 12.6"),
+    ],
+)
+def test_a_toolkit_is_found(file, text):
+    assert found(file, text) == [("cuda", "12.6")]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "expected"),
+    [
+        ("a.sh", "get a-cudnn897.zip b-cudnn910.zip", [("cudnn", "8.9.7"), ("cudnn", "9.10")]),
+        ("a.sh", "DEMO_CUDA_MAJOR=12", [("cuda", "12")]),
+        ("a.sh", "pip install 'cuda-toolkit[cublas,cufft]==13.*'", [("cuda", "13")]),
+        ("a.yml", "run: |\n  cudas = {'2.6': [118, 126]}", [("cuda", "11.8"), ("cuda", "12.6")]),
+        ("a.cmake", 'set(ENV{CUDAARCHS} "80")', [("archs", "80-real;80-virtual")]),
+        ("setup.py", 'arch_list.append("8.0")', [("archs", "80-real")]),
+        ("configure.ac", 'with_cuda_compute="20,30"', [("archs", "20-real;30-real")]),
+    ],
+)
+def test_other_spellings_are_found(file, text, expected):
+    assert found(file, text) == expected
+
+
+def test_a_cell_of_an_html_table_is_read_under_its_own_heading():
+    page = """<table>
+        <tr><th>System</th><th>CUDA</th><th>Python</th></tr>
+        <tr><td rowspan="2">Linux</td>
+            <td><b>12.6</b></td><td>3.12</td></tr>
+        <tr><td>13.0</td><td>12.8</td></tr>
+    </table>"""
+    values = find_values(Source("a.md", "docs", page))
+    assert [(value.place.line, value.value) for value in values] == [(4, "12.6"), (5, "13.0")]
+
+
+def test_a_version_in_a_wrapped_cell_has_its_own_line():
+    page = "+-------+\n| CUDA  |\n+=======+\n| 12.6, |\n| 13.0  |\n+-------+"
+    values = find_values(Source("a.rst", "docs", page))
+    assert [(value.place.line, value.value) for value in values] == [(4, "12.6"), (5, "13.0")]
+
+
+@pytest.mark.parametrize("name", ["docs/a.qmd", "docs/a.adoc", "a/Makefile-gpu", "a/WORKSPACE.gpu", "server/req.txt"])
+def test_more_kinds_of_file_are_read(files, tmp_path, name):
+    files({name: "nvidia-cublas-cu12==12.6.4.1\n"})
+    assert [value.value for value in scan(tmp_path).values] == ["12.6"]

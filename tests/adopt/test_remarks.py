@@ -1,0 +1,84 @@
+"""Text that holds a version or a list and sets nothing: comparisons, messages, names and other programs' numbers."""
+
+import pytest
+
+from matrixgen.adopt.scan import find_values, scan
+from matrixgen.render.sync.sources import Source, syntax_of
+
+IMAGE = "nvidia/cuda:12.8.1-devel-ubuntu24.04"
+
+
+def found(file, text):
+    return [value.value for value in find_values(Source(file, syntax_of(file), text))]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("a.sh", 'if [[ -n $A ]] && ver_lt "$CUDA_VERSION" "12.4"; then exit; fi'),
+        ("a.sh", 'if [[ $HOME_OF_KIT == "/opt/cuda-12.8" ]]; then exit; fi'),
+        ("a.sh", "if [ -d /opt/cuda-12.8 ]; then exit; fi"),
+        ("a.py", 'old = "+cu118" in version\nnew = "-gencode=arch=compute_90,code=sm_90" not in flags'),
+        ("a.yml", "if: matrix.image != 'a-cu128' && always()"),
+        ("a.md", "Install CUDA 12.2.1 or any newer release, and cuDNN 9.1.0 (or later)."),
+        ("a.md", "CUDA 12.2.1 及以上"),
+    ],
+)
+def test_a_comparison_or_a_bound_is_no_value(file, text):
+    assert found(file, text) == []
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("a.sh", f"usage() {{\n  cat <<END\nOptions:\n{'  -x  More.' * 200}\n  make {IMAGE} > log\nEND\n}}"),
+        ("a.sh", 'HELP="Give a list.\n  With \\"80-real;90\\" you get both."'),
+        ("a.sh", f'die "Could not pull {IMAGE}"'),
+        ("a.py", 'raise RuntimeError(\n    "Run (as root):"\n    "  pip install a==1+cu128"\n)'),
+        ("a.cmake", 'message(FATAL_ERROR\n  "Set -DCMAKE_CUDA_ARCHITECTURES=80")'),
+        ("a.yml", "steps:\n  - name: Get the CUDA Toolkit 12.8.1\n    with:\n      title: Move to cu128"),
+        ("a.md", "```\n-- Found CUDA: /opt/cuda-12.8\nSuccessfully built a-1+cu128.whl\n```"),
+        ("a.md", "[![wheels](badge.svg)](https://example.com/cu128) [Why](https://example.com/blog/cuda-12-0-is-out)"),
+        ("configure.ac", "dnl CUDA_VERSION=12.8"),
+    ],
+)
+def test_a_message_is_no_value(file, text):
+    assert found(file, text) == []
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("a.sh", f'case $1 in\n  a) echo "{IMAGE}" ;;  # The default.\nesac'),
+        ("a.sh", f"cat > Dockerfile <<END\nFROM {IMAGE}\nEND"),
+        ("a.sh", f"cat <<END\nHello\nEND\ndocker pull {IMAGE}"),
+        ("a.py", f'print("Pulling (slowly)")\nrun(\n    "{IMAGE}"\n)'),
+        ("a.yml", "with:\n  name: wheel-cuda12.8.1"),
+        ("Makefile", f"a:\n\tlint --std=14 assert.cu {IMAGE}"),
+    ],
+)
+def test_a_value_that_looks_like_a_message_counts(file, text):
+    assert found(file, text) == ["12.8.1"]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("a.yml", 'backends:\n  nvidia-cuda-12: "a"\ntag: linux-cuda-13-slim'),
+        (".gitlab-ci.yml", ".on_cuda118-gcc:\n  tags: [a]\nbuild/cuda118/release:\n  extends:\n    - .on_cuda118-gcc"),
+        ("a.sh", "docker build -f docker/Dockerfile.cu124 ."),
+        ("requirements.txt", "cupy-cuda12x==13.4.1\npynvml==11.5.0\ncuda-python==13.0.1"),
+        ("a.sh", "CUDA_UMD_VERSION=13.1.1 CUDA_BLOCK_SIZE=126 MUSA_ARCHITECTURES=21"),
+        ("a.md", "See `src/CuPlan.java:101`."),
+    ],
+)
+def test_a_name_or_another_programs_number_is_no_value(file, text):
+    assert found(file, text) == []
+
+
+@pytest.mark.parametrize(
+    "name", ["ci/requirements_lock_3_12.txt", ".changes/v1.md", "site/blog/release.md", "ci/a.mjs"]
+)
+def test_lock_files_posts_and_programs_are_not_read(files, tmp_path, name):
+    files({name: f"FROM {IMAGE}\n", "Dockerfile": f"FROM {IMAGE}\n"})
+    assert [value.place.file for value in scan(tmp_path).values] == ["Dockerfile"]
