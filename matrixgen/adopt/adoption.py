@@ -44,7 +44,7 @@ class Adoption:
 def adopt(project: Project, found: Scan, root: Path) -> list[Adoption]:
     """Append the entries to the policy. `root` is the folder that was scanned, which lies in the project."""
     by_file: dict[str, list[Value]] = {}
-    for value in (*found.values, *found.majors):
+    for value in (*found.values, *found.followers):
         by_file.setdefault((root / value.place.file).relative_to(project.root).as_posix(), []).append(value)
     names = {part for path in found.paths for part in path.split("/")}
     existing = entries_by_file(entries_of(project), project.root)

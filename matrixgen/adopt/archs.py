@@ -35,7 +35,7 @@ _OTHER_OPTIONS = r"""(?:[\s"',;\\\]]++-(?!-?(?:arch|code|gpu-|gen))[\w=+-]++){0,
 _FLAG = (
     rf"""(?:arch=compute_\w+,\s*code={_CODES}|code={_CODES}[\\"'\]]*,\s*arch=compute_\w+"""
     rf"|{_VIRTUAL_OPTION}(?:{_OTHER_OPTIONS}{_CODE_OPTION})+|{_CODE_OPTION}{_OTHER_OPTIONS}{_VIRTUAL_OPTION}"
-    r"|-(?:arch|gpu-architecture|-cuda-gpu-arch|-offload-arch)[= ]sm_\w+)"
+    r"|-(?:arch|gpu-architecture|-cuda-gpu-arch|-offload-arch)[= ](?:sm|compute)_[0-9]\w*)"
 )
 _PAIRS = rf"(?<![\w=,])compute_{_ARCH},sm_{_ARCH}(?:;compute_{_ARCH},(?:sm|compute)_{_ARCH})*(?![\w,])"  # MSBuild's.
 _FLAGS = re.compile(rf"{_FLAG}(?:(?:[\s\"',;=+\\\]-]|gencode|generate-code)*?{_FLAG})*|{_PAIRS}")
@@ -44,7 +44,7 @@ _LIST_WORDS = {"archs", "arches", "architectures", "archlist", "capabilities", "
 _ARCH_WORDS = _LIST_WORDS | {"arch", "architecture", "capability", "cc", "sm", "sms", "gencode"}
 _GPU_WORDS = {"cuda", "nvcc", "gpu", "gpus", "nvidia", "compute", "sm", "ptx"}
 # With a word for GPUs, these name a list too: CUDA_TARGETS, GPU_COMPUTE_VER, CUDA_COMPUTE_CAP.
-_WEAK_WORDS = {"targets", "target", "cap", "caps", "compute", "generation"}
+_WEAK_WORDS = {"targets", "target", "cap", "caps", "compute", "generation", "level"}
 _OTHER_WORDS = {
     *("rocm", "musa", "hip", "amd", "amdgpu", "cpu", "osx", "python", "num", "count", "time"),
     *("min", "minimum", "max", "limit", "latest", "earliest", "lowest", "highest"),
@@ -70,7 +70,7 @@ def find_archs(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
     in_tables = [value for cell in cells if (value := _in_cell(source, cell))]
     yield from in_tables
     text = source.lowered
-    if "code=" in text or "-code " in text or "sm_" in text:
+    if "compute_" in text or "sm_" in text:
         yield from _in_flags(source)
         text = _FLAGS.sub(lambda flags: "x" * len(flags[0]), text)
     for run in _RUN.finditer(text):
@@ -103,6 +103,10 @@ def _number(entry: str) -> int:
 def _are_known(entries: Iterable[str]) -> bool:
     numbers = {_number(entry) for entry in entries} - _RETIRED
     return bool(numbers) and all(Capability.from_number(number) in known_capabilities() for number in numbers)
+
+
+def _are_mostly_known(entries: Sequence[str]) -> bool:
+    return sum(not _are_known([entry]) for entry in entries) * 4 <= len(entries)
 
 
 def _in_text(source: Source, run: re.Match[str]) -> Value | None:
@@ -180,16 +184,17 @@ def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
     if not label.assigned:
         return len(entries) > 2 and _are_known(entries)
     if len(entries) > 1:
-        return _are_known(entries) or ("cuda" in words and bool(words & _ARCH_WORDS))
+        return _are_known(entries) or (
+            bool(words & _ARCH_WORDS) and ("cuda" in words or (for_gpus and _are_mostly_known(entries)))
+        )
     # One number is a list where a build reads it. In a program it is more often a threshold.
-    is_list = bool(words & (_LIST_WORDS | {"list", "targets"}))
+    is_list = bool(words & (_LIST_WORDS | {"list", "targets", "caps"})) or label.name in ("SM", "SMS")
     if source.syntax == "python":
         return is_list and (for_gpus or "list" in words)
-    if source.syntax == "docs" and len(words) == 1:
+    if source.syntax == "docs" and len(words) == 1 and not (label.is_option or label.name.isupper()):
         return False
-    in_matrix = source.syntax == "yaml" and _number(entries[0]) >= 35 and "cuda" in source.lowered
-    is_list = is_list or label.name == "SMS"
-    return is_list or in_matrix or "capability" in words or (for_gpus and len(words) > 1) or not entries[0].isdigit()
+    is_choice = (source.syntax == "yaml" or label.is_option) and _number(entries[0]) >= 35 and "cuda" in source.lowered
+    return is_list or is_choice or "capability" in words or (for_gpus and len(words) > 1) or not entries[0].isdigit()
 
 
 def _in_flags(source: Source) -> Iterator[Value]:

@@ -16,11 +16,13 @@ _RIGHT_SIDE = re.compile(
     r"""(?:(?:[=!]=|=~|-eq|-ne|-like)\s+(?:["'][^"'\s]*|[\^*]*)|[=!]=["']|\[ [^]]* = ["']?|(?:^\s*|[;:] )assert[ (].*"""
     r"""|\s[<>]=? \(?["']|\b(?:el)?if\b(?:(?!\bfor\b).)* in [(\[{][^)\]}]*"""
     r"""|(?:startswith|endswith|contains)\((?:[\w.]+, *)?["'][\w.-]*"""
-    r"""|\b\w*ver\w*_(?:[lg][te]|eq|less|greater|compare|cmp)\w*[ (][^;&|)]*)\Z""",
+    r"""|find_package\((?!.*exact)\w+ +|\b\w*ver\w*_(?:[lg][te]|eq|less|greater|compare|cmp)\w*[ (:][^;&|)]*)\Z""",
     re.IGNORECASE,
 )
 _LEFT_SIDE = re.compile(r"""[\w.+-]*["'] +(?:(?:not )?in|[=!]=|IN_LIST|STREQUAL) """)
-_OPENS_CONDITION = re.compile(r"[\s}]*(?:else ?)?if\s*\(|\s*list\((?:FIND|REMOVE_ITEM|FILTER)", re.IGNORECASE)
+_OPENS_CONDITION = re.compile(
+    r"[\s}]*(?:else ?)?if(?:n?eq)?\s*\(|\s*(?:list\((?:FIND|REMOVE_ITEM|FILTER)|string\(REGEX)", re.IGNORECASE
+)
 _OPENS_SHELL_TEST = re.compile(r"\s*(?:RUN +|&& +)?(?:el)?if (?:! *)?(?:\[|test\b)|[\s-]*(?:if|condition): ")
 
 

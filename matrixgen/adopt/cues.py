@@ -14,7 +14,7 @@ ARCH_CUES = [
         r"compute_",
         r"compute.?(?:ver|cap)",
         r"target(?:(?<=gpu.target)|(?<=cuda.target)|(?<=nvcc.target)|(?<=gputarget)|(?<=cudatarget)|s?.?gpus?\b)",
-        r"sm(?<![a-z]sm)(?![a-rt-z])",
+        r"sm(?<![a-ce-z]sm)(?![a-rt-z])",
         r"cc(?<![a-z]cc)s?(?![a-z])",
         r"-(?:real|virtual)",
         r"\+ptx",

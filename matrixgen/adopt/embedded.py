@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from matrixgen.adopt.comparisons import is_compared, statement
 from matrixgen.adopt.identifiers import is_identifier
 from matrixgen.adopt.messages import is_message
-from matrixgen.adopt.values import Value
 from matrixgen.render.sync.sources import Source
 
 VERSION = r"(?:[7-9]|1[0-9])(?:\.[0-9]{1,3}){1,3}"
@@ -20,19 +19,17 @@ _CUDA_PACKAGES = (
     f"{IN_STEP}|toolkit|version|libraries|compiler|runtime|tools|command-line-tools|minimal-build|driver|compat|"
     "profiler-api|crt|gdb|sanitizer|opencl|sdk"
 )
-_END = r"(?![0-9]|\+(?!\w)|\.[0-9])"
+_END = r"(?![0-9]|\+(?!\w)|\.(?!7z)[0-9])"
 _SPELLED = rf"({VERSION}|1[0-9][-_][0-9]){_END}"
+_NO_IDENTIFIER = r"(?![0-9]+_[0-9](?!:[a-z]))"  # Unless it ends an image's name, cuda12_8 is spelled so for a variable.
 _MINOR = r"1[0-9]\.[0-9]"
 _EXTRAS = r"(?:\[[\w, -]*\])?"
-# A requirement such as nvidia-cuda-runtime==13.*, or a classifier that ends in `CUDA :: 13`.
-ANY_OF_MAJOR = (
-    rf"(?:(?:cuda[-_](?:{_CUDA_PACKAGES})|nvidia[-_](?:{IN_STEP})){_EXTRAS} ?==? ?(?=1[0-9]\.\*)"
-    r"|cuda :: (?!1[0-9](?:[0-9.]| ::)))(1[0-9])"
-)
+# A requirement such as nvidia-cuda-runtime==13.*.
+ANY_OF_MAJOR = rf"(?:cuda[-_](?:{_CUDA_PACKAGES})|nvidia[-_](?:{IN_STEP})){_EXTRAS} ?==? ?(1[0-9])(?=\.\*)"
 
 _AFTER_CUDA = (
     rf"cuda(?:gl|packages|[-_]?(?:{_CUDA_PACKAGES}))?(?:[-_](?:dev|devel|static))?{_EXTRAS}"
-    rf"(?: ?== ?|[-_:@=.]v?|[/\\]+v?|_path_v|v)?{_SPELLED}",
+    rf"(?: ?== ?|[-_:@=.]v?|[/\\]+v?|v|{_NO_IDENTIFIER}){_SPELLED}",
     rf"cuda(?<=[/\\]cuda) ({VERSION})\.(?:props|targets|xml|\$)",
     rf"cuda[-_]?(1[0-4][0-9]|9[0-2]){_END}",
     rf"cuda_(?:home|path|root|dir)[}}%][-/\\]v?({VERSION}){_END}",
@@ -46,16 +43,17 @@ _TAGS = (
     r"(cu(?<![a-z]cu)(?<![a-f0-9]{5}cu)(?:1[0-9]{2}|9[0-2]))(?![0-9]|[a-f][a-f0-9]{2})",
     r"(cu(?<=[a-z][-+]cu)(?:75|80))(?![0-9])",
     r"%2b(cu1[0-9]{2})(?![0-9])",
-    rf"cu(?<![a-z]cu){_SPELLED}",
+    rf"cu(?<![a-z]cu){_NO_IDENTIFIER}{_SPELLED}",
+    rf"nvcc[-_]?({_MINOR})(?![0-9])",
     rf"cu(?<![a-z0-9]cu)(?:da[-_]?)?(1[1-3][0-9][0-3])(?![a-z]){_END}",  # cuda1150 is 11.5.0.
 )
 _IMAGES = (
-    r"(1(?<![\w.]1)[0-9]\.[0-9](?:\.[0-9])?)-(?:cudnn[0-9]?-)?(?:devel|runtime|base)-(?:ubu|ubi|rocky|centos)",
+    r"(1(?<![\w.]1)[0-9]\.[0-9](?:\.[0-9])?)-(?:cudnn|(?:devel|runtime|base)-(?:ubu|ubi|rocky|centos))",
     r"(1(?<=[\w}]:1)[1-3]\.[0-9](?:\.[0-3])?)[-_](?:\w+[-_])?(?:ubuntu|ubi|rocky|centos)",
 )
 _PACKAGES = (
     rf"cuda-[a-z{{}},-]{{1,80}}(?:64)?-(1[0-9]-[0-9]){_END}",
-    rf"cuda-repo-[\w${{}}]+-{_SPELLED}",
+    rf"cuda-repo-[\w${{}}]+?[-_]{_SPELLED}",
     rf"lib(?:{_PARTS})(?:-dev|-devel|-static)?-(1[0-9]-[0-9]){_END}",
     # What follows a package's 12-8 is a more exact version, of the toolkit or of that one part.
     rf"(?:cuda-[a-z-]+|libcublas[a-z-]*)-1[0-9]-[0-9][=-]({VERSION})",
@@ -94,23 +92,15 @@ _BY_SYNTAX = {
     # A conda recipe puts only a space between a package and its version.
     "yaml": _compiled((rf"- cuda(?:toolkit|-version) +({VERSION}){_END}",), (rf"- cudnn +({VERSION}){_END}",)),
 }
-# NVIDIA's and its partners' packages that come once for each CUDA major.
-_MAJOR_IN_PACKAGE = re.compile(
-    r"\b(?:nvidia[-_][a-z_-]+|cupy|(?:lib)?cudnn[0-9]?[a-z-]*|tensorrt[a-z_-]*|cutensor|jax"
-    r"|(?:lib|pylib)?(?:cudf|cuml|cugraph|cuvs|rmm|raft))[-_]cu(?:da-?)?(1[0-9])(?![0-9]|\.[0-9])"
-)
-_MAJOR_IN_TOOLKIT = re.compile(r"(?:/usr/local/cuda-|cuda-toolkit-|jax\[cuda)(1[0-9])(?![0-9]|[._-][0-9$%{*])")
-# The libraries whose file names carry the toolkit's major. cuFFT's and cuRAND's, for example, do not.
-_LIBRARY = r"(?:cudart|cublas(?:lt)?|nvrtc|nvjitlink)(?:64_|\.so\.)"
-_MAJOR_IN_LIBRARY = re.compile(rf"{_LIBRARY}(1[2-9])(?=0_0|[^0-9.]|\.d|\Z)")
 # A badge, a link to a page, and the output of `nvcc --version`. \0 stands for the version.
 _NO_SETTING = re.compile(
-    r"""(?:img\.shields\.io|docs\.nvidia\.com|/blog/|\.html#|<img src=|!\[[^]]*\]\(|\)\]\()[^\s)]*\0"""
-    r"|\0[-0-9]*-download-archive|Build \0"
+    r"""(?:img\.shields\.io|docs\.nvidia\.com|/blog/|/blob/|\.html#|<img src=|!\[[^]]*\]\(|\)\]\()[^\s)]*\0"""
+    r"|\0[-0-9]*-download-archive|\0\S*\.pdf|Build \0|^CUDA Version \0"
 )
-# The name of a script, a Dockerfile or a picture. What a script installs is set inside it.
+# The name of a script, a Dockerfile, a requirements file or a picture. What such a file installs is set inside it.
 _OF_SCRIPT = re.compile(
-    r"\0[\w.-]*[._](?:sh|bash|bat|cmd|ps1|py|[Dd]ockerfile|svg|png)(?![\w/-]|\.\w)|Dockerfile[\w.-]*\0"
+    r"\0[\w.-]*[._](?:sh|bash|bat|cmd|ps1|py|[Dd]ockerfile|svg|png)(?![\w/-]|\.\w)"
+    r"|Dockerfile[\w.-]*\0|requirement[\w.-]*\0[\w.-]*\.txt|\0[\w.-]*\.patch"
 )
 
 
@@ -133,17 +123,3 @@ def is_remark(source: Source, match: re.Match[str]) -> bool:
     is_word = re.fullmatch(r"CUDA-?[0-9]+\.[0-9]", source.code[slice(*match.span())]) and not before[-1:].strip()
     is_tag_in_sentence = re.search(r"(?:^|\s)[A-Za-z]+ \Z", before) and re.match(r"cu[0-9]+ [a-z]", match[0] + after)
     return bool((is_word or is_tag_in_sentence) and source.syntax == "docs") or is_message(source, match.start())
-
-
-def find_majors(source: Source) -> Iterator[Value]:
-    # A program or a page names such packages to choose between them, not to install one.
-    if source.syntax == "docs" or (source.syntax == "python" and not source.file.endswith("setup.py")):
-        return
-    may_have_one = re.search(r"(?:cu(?:da-?)?|toolkit-|64_|\.so\.)1", source.text)
-    patterns = [_MAJOR_IN_PACKAGE, _MAJOR_IN_TOOLKIT] if may_have_one else []
-    # A file that names the libraries of several majors, as a repair step's exclusions do, serves them all.
-    if may_have_one and len(set(re.findall(rf"{_LIBRARY}(1[0-9])", source.lowered))) == 1:
-        patterns.append(_MAJOR_IN_LIBRARY)
-    for match in (match for pattern in patterns for match in pattern.finditer(source.lowered)):
-        if not is_message(source, match.start()):
-            yield Value(source.place_at(match.start()), "cuda", match[0], version=(int(match[1]),))

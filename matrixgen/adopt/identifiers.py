@@ -11,6 +11,7 @@ _CHOICES = r"""[\w.*"'-]*+(?: *\| *[\w.*"'-]+)*"""
 _JUMP = r"(?i:\bgoto +:?|\bcall +:)\0"
 _MAKE_GOAL = r"(?:(?:^|[;&:`$]|\bRUN|\bsudo)[\s@-]*(?:\w+=\S* +)*make|\$[({]MAKE[)}])(?: +(?:-C +)?[\w$()=./-]+)*? +\0"
 _CASE = rf"""(?:;[;&]|\bcase \S+ in)[\s\\]*\(?(?:{_CHOICES} *\| *)?["'*]*\0{_CHOICES}\)"""
+_BAZEL_CONFIG = r"^(?:build|common|test|run):\0|--config[= ]\0(?!/)"
 _FUNCTION = r"\bfunction +\0|^\s*\0 *\(\)"
 _DEFINITIONS = {
     "batch": r"^\s*:\0",
@@ -41,7 +42,7 @@ def is_place_name(source: Source, start: int, end: int) -> bool:
     head, tail = re.split(r"[^\w.-]", before)[-1], re.split(r"[^\w.-]", after)[0]
     name = head + source.code[start:end] + tail
     line = before.removesuffix(head)[-200:] + "\0" + after.removeprefix(tail)
-    if re.search(r"\b(?:steps|needs)\.", head):
+    if re.search(r"\b(?:steps|needs)\.", head) or re.search(_BAZEL_CONFIG, line):
         return True
     if source.syntax == "yaml" and _is_job(source, start, line):
         return True
@@ -63,7 +64,7 @@ def is_place_name(source: Source, start: int, end: int) -> bool:
 
 def _is_job(source: Source, start: int, line: str) -> bool:
     """The key of a CI job or of its template, and a use of one by another job."""
-    is_key = re.fullmatch(r" {0,2}[\w./-]*\0[\w./-]*:\s*(?:&\S+\s*)?", line)
+    is_key = re.fullmatch(r"(?:[\w.][\w./+ -]*| {0,2}[\w./-]*)\0[\w./ -]*:\s*(?:&\S+\s*)?", line)
     is_anchor = re.search(r"(?:^|[ \[])[&*]\0", line)
     return bool(is_key or is_anchor) or yaml_key_at(source, start) in _JOB_REFERENCES
 
@@ -78,10 +79,10 @@ def is_identifier(source: Source, start: int, end: int) -> bool:
     if source.syntax == "python":
         return len(re.findall("[\"']", before)) % 2 == 0 and not re.search(r"[/+=-]\Z", before)
     opens_line = re.fullmatch(r"\s*(?:(?:export|set|ARG|ENV) )?[\w-]*", before)
-    is_variable = "-" not in before + text and re.match(r"\w*(?:=(?!=)|\(\))", after)
+    is_variable = "-" not in before + text and re.match(r"\w*(?: *[:?+]?=(?!=)|\(\))", after)
     is_defined = opens_line and (is_variable or re.match(r"[\w-]*:\s", after))
     is_read = re.search(
-        r"(?:\$\{?|%(?!2[Bb])|\b(?:inputs|needs|steps|outputs|env|matrix|vars)\.)\w[\w-]*\Z", f"{before}x"
+        r"(?:\$[{(]?|%(?!2[Bb])|\b(?:inputs|needs|steps|outputs|env|matrix|vars)\.)\w[\w-]*\Z", f"{before}x"
     )
     word = re.split(r"[^\w./-]", before)[-1] + source.code[start:end] + re.split(r"[^\w-]", after)[0]
     is_job = source.syntax == "yaml" and re.search(rf"(?m)^ *{re.escape(word)}:\s*$", source.code)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from matrixgen.adopt.comparisons import statement
+from matrixgen.render.sync.shell import yaml_key_at
 from matrixgen.render.sync.sources import YAML_KEY, Source
 
 REACH = 600  # How far before a value its name may stand.
@@ -17,9 +18,12 @@ _COMPARING_WORD = re.compile(r"in|eq|ne|[gl][te]|like|MATCHES|(STR|VERSION_)?(EQ
 _CONTINUES = re.compile(r"[:=(\[{,\\|>`^-][ \t]*\n")
 _YAML_HOLDERS = {"default", "value", "values", "options", "version"}
 # `key: ${{ inputs.x || '12.8' }}`, `NAME=${1:-12.8}` and `name = other if fast else "80;90"` all set their first word.
-_ASSIGNMENT = re.compile(r"""[ \t-]*(?:(?:export|local|set|ENV|ARG) +)?["'$]?([\w:.-]*\w)["']?[ \t]*(?:[?:+]?=|: )""")
+_ASSIGNMENT = re.compile(
+    r"""[ \t{%-]*(?:(?:export|local|set|ENV|ARG)[ (]+)?["'$]?([\w:.-]*\w)["']?[ \t]*(?:[?:+]?=|: | "(?=\$))"""
+)
 _ALTERNATIVE = re.compile(
-    r"""(?:\|\||&&|\?|\belse|\bor|["'] :|:-|get(?:env)?\([^()]*,|\$\(or \S+,)[ \t]*(?:fromJSON\('\[)?["']?\Z"""
+    r"""(?:\|\||&&|\?|\belse|\bor|["'] :|:-|get(?:env)?\([^()]*,|\$\(or \S+,|\| *default\(|[= ]"?\$\{?\w+\}?[;, ])"""
+    r"""[ \t]*(?:fromJSON\('\[)?["']?\Z"""
 )
 # An entry of a JSON object or an inline table, as in `"features/cuda:1": {"version": "12.8"}`.
 _INLINE_HOLDER = re.compile(
@@ -43,6 +47,7 @@ _OWNERS = {
 class Label:
     name: str = ""
     assigned: bool = False  # False where the name is only the word before the value, as in a sentence.
+    is_option: bool = False  # As in `--arch 80`.
     compared: bool = False  # A test of a value, as in `if arch == 90`, sets nothing.
 
     @property
@@ -63,6 +68,8 @@ def labels_at(source: Source, offset: int) -> list[Label]:
     outer = [Label(assignment[1].rpartition(":")[2], assigned=True)] if assignment else []
     if outer and outer[0].name in _YAML_HOLDERS:
         outer = [Label(_yaml_owner(source.code[max(0, offset - REACH) : offset]), assigned=True)]
+    if source.syntax == "yaml" and re.fullmatch(r""" +(?:- +)?["']?""", line):  # An item or a key, of a long list too.
+        outer = [Label(yaml_key_at(source, offset), assigned=True)]
     return [_nearest(source, offset), *outer]
 
 
@@ -88,7 +95,7 @@ def _nearest(source: Source, offset: int) -> Label:
     if (owner := _owner(source.syntax, name, before, end)) is not None:
         return Label(owner, assigned=True)
     if lead.endswith("-"):
-        return Label(name.removeprefix("D"), assigned=True)
+        return Label(name.removeprefix("D"), assigned=True, is_option=True)
     # set(archs 80), ENV CUDA_ARCHS 80 and getenv("CUDA_ARCHS", "80") assign without a sign.
     is_set = lead.lower().rstrip("({ \t\n").endswith(("set", "append", "insert", "env", "arg", "-name"))
     is_variable = is_set or ("_" in name and name.isupper())

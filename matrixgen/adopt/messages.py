@@ -39,7 +39,8 @@ _YAML_PROSE = {"description", "displayName", "title", "commit-message", "placeho
 _OUTPUT = re.compile(r""">\s*[\w"'$/.~%](?![^"]*"\s*$)|>>|\s\|\s|##vso|::set-""")
 # What a tool printed, and a page shows.
 _PASTED = re.compile(
-    r"\s*(?:-- [A-Z]|(?:Successfully|Collecting|Downloading|Traceback|\w+Error:) |File \"|.*Driver Version: )"
+    r"""\s*(?:<b>)?(?:-- [A-Z]|(?:Successfully|Collecting|Downloading|Looking in|Traceback|\w+Error:) |File ")"""
+    r"|.*Driver Version: "
 )
 
 
@@ -59,8 +60,9 @@ def is_message(source: Source, offset: int) -> bool:
     if source.syntax == "yaml" and _is_yaml_prose(source, offset):
         return True
     if echo := _ECHO.search(before):
-        # One word alone is how a shell function returns a value.
-        return " " in line[echo.start("text") :].strip("; \t")
+        # A shell function returns a value so, as one word or as numbers.
+        text = line[echo.start("text") :].strip("; \t")
+        return " " in text and bool(re.search("[A-Za-z]{2}", re.sub(r"-real|-virtual|\+PTX|sm_", "", text)))
     return bool(_MESSAGE.search(before))
 
 

@@ -1,4 +1,4 @@
-"""The comments in a page: its own, and those of the code that it shows."""
+"""What a page shows and nobody runs: its own comments, those of its code, and the output of commands."""
 
 import re
 
@@ -10,6 +10,9 @@ _MARKDOWN_CODE = re.compile(rf"{_FENCED}|(?:^(?: {{4}}|\t).*\n?)+", re.MULTILINE
 _RST_CODE = re.compile(r"(?:^[ \t]+[^\s|].*\n?)+", re.MULTILINE)
 _COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|(?P<comment>(?<!\S)#.*|^[ \t]*(?://|::|(?i:rem)) .*)""", re.MULTILINE)
 _USER_PROMPT = re.compile(r"^[ \t]*\$ ", re.MULTILINE)
+_COMMAND_OR_LINE = re.compile(
+    r"^(?P<command>[ \t]*(?:[$#]|conda|pip3?|cmake|export|docker|sudo|python3?) (?:.*\\[ \t]*\n)*.*)|.+", re.MULTILINE
+)
 
 
 def without_comments(page: Source) -> str:
@@ -27,4 +30,10 @@ def _code_alone(block: re.Match[str]) -> str:
         is_command = has_prompts and not before.strip() and re.match(r"# [a-z./]", match[0])
         return blanked(match[0]) if match["comment"] and not is_command else match[0]
 
-    return _COMMENT.sub(kept, block[0])
+    code = _COMMENT.sub(kept, block[0])
+    return _without_output(code) if has_prompts else code
+
+
+def _without_output(code: str) -> str:
+    """Where commands follow a prompt, the other lines are what they printed."""
+    return _COMMAND_OR_LINE.sub(lambda line: line[0] if line["command"] else blanked(line[0]), code)

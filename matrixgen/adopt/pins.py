@@ -2,50 +2,34 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache
 from typing import NamedTuple
 
 from matrixgen.adopt.comparisons import BOUND, is_compared
 from matrixgen.adopt.embedded import IN_STEP, VERSION, embedded_versions, is_remark
 from matrixgen.adopt.identifiers import is_place_name
-from matrixgen.adopt.labels import REACH, Label, labels_at, words_of
+from matrixgen.adopt.labels import REACH, Label, labels_at
 from matrixgen.adopt.lookalikes import is_lookalike
 from matrixgen.adopt.messages import is_message
+from matrixgen.adopt.naming import BARE_NAME, VERSION_WORDS, is_for_other, is_toolkit, kind_of, releases
 from matrixgen.adopt.tables import Cell
 from matrixgen.adopt.values import Value, one_line
-from matrixgen.cuda.catalog import builtin
-from matrixgen.cuda.versions import Version, dotted
+from matrixgen.cuda.versions import Version
 from matrixgen.render.sync.sites import CUDA_MAJORS
 from matrixgen.render.sync.sources import Source
 
 _MAJORS = {"cuda": range(7, CUDA_MAJORS.stop), "cudnn": range(7, 12)}
 _ITEM = re.compile(
-    rf"(?<![\w.])(?:cu1[0-9]{{1,2}}|v?(?:{VERSION}|1[0-9][-_][0-9]|1[0-9]{{1,2}}|[7-9]))(?![\w+]|\.[0-9])"
+    rf"(?<![\w.])(?:cu1[0-9]{{1,2}}|v?(?:{VERSION}|1[0-9][-_][0-9]|1[0-9]0[0-9]0|1[0-9]{{1,2}}|[7-9]))(?![\w+]|\.[0-9])"
 )
 _RUN = re.compile(rf"(?=[17-9vc]){_ITEM.pattern}(?:(?:[\s;,\"']|(?<=\s)-\s)++{_ITEM.pattern})*")
 
-_NAME_WORDS = {"version", "versions", "ver", "vers", "toolkit", "toolkits", "release", "desired", "tag", "short"}
-_PLAIN_WORDS = {
-    *("matrix", "default", "supported", "nvidia", "with", "install", "setup", "sh", "bat", "ps", "env", "build"),
-    *("use", "target", "base", "full", "major", "minor", "dotted", "dash", "pkg", "apt", "inputs", "linux", "windows"),
-    *("conda", "override", "nodot", "num", "number", "suffix", "variant", "index", "int"),
-}
-# Under one of these names, a major alone is a version too, as in `ARG CUDNN=8`.
-_BARE_NAME = re.compile(r"(?:(?:pytorch|matrix|default|nvidia)[-_.])?cud(?:a|nn)", re.IGNORECASE)
-_OTHER_WORDS = {
-    *("min", "minimum", "max", "maximum", "driver", "python", "gcc", "frontend", "standard", "arch", "archs"),
-    *("compute", "capability", "host", "clang", "required", "lower", "upper", "nccl", "tensorrt"),
-    *("bindings", "core", "samples", "cmake", "ubuntu", "cutlass", "node", "xcode", "macos", "fmt", "pillow", "umd"),
-}
+_NEAR = 160  # Characters, not counting indentation and comments.
+_ROUND_NUMBERS = {"100", "110", "120", "128"}
 _RELEASE = re.compile(r"1(?<![\w.]1)[0-9]\.[0-9]\.[0-9](?![0-9+]|\.[0-9])")
 _ALSO_CAPABILITIES = {"11.0", "12.0", "12.1", "100", "101", "110", "120", "121"}
 _TUPLE = re.compile(r"[(\[]((?:[7-9]|1[0-9])(?:, ?[0-9]{1,2}){1,2})[)\]]")
 _TUPLES = re.compile(rf"[=:] *[(\[]?\s*({_TUPLE.pattern}(?:,\s*{_TUPLE.pattern})*)")
 _NAME_HINT = re.compile(rf"cu[d_iv-]|ctk|toolkit|gpu.arch|{IN_STEP}")
-_IN_STEP_WORDS = frozenset(IN_STEP.split("|"))
-_COUNT_WORDS = {"threads", "thread", "block", "blocks", "size", "count", "limit", "mem", "memory", "batch", "jobs"}
-# The catalog starts at CUDA 11, and older scripts are still about.
-_OLDER_MINORS = {"10.0", "10.1", "10.2"}
 
 
 class _Mention(NamedTuple):
@@ -60,6 +44,8 @@ class _Mention(NamedTuple):
         parts = tuple(map(int, re.findall("[0-9]+", self.text)))
         if self.kind == "cudnn":
             return _undotted_cudnn(self.text) if parts[0] > 69 else parts
+        if parts[0] > 9999:  # The headers' CUDA_VERSION, 12080.
+            return parts[0] // 1000, parts[0] % 100 // 10
         if parts[0] > 999:  # cuda1150
             return (*divmod(parts[0] // 10, 10), parts[0] % 10)
         if parts[0] > 74:  # cu128
@@ -89,63 +75,15 @@ def find_pins(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
             yield Value(source.place(line), kind, text, name, version=version, in_docs=in_docs, in_table=in_table)
 
 
-@cache
-def _releases() -> set[str]:
-    return {dotted(one) for toolkit in builtin().toolkits for one in (toolkit.version, *toolkit.releases)}
-
-
-def _is_toolkit(item: str) -> bool:
-    """Whether some toolkit has this version, be it written 12.8, 128 or, for one of its parts, 12.8.93."""
-    minor = re.sub(r"^(1[0-9])[._-]?([0-9])(?:\..*)?$", r"\1.\2", item)
-    return minor in _releases() or minor in _OLDER_MINORS
-
-
-def _kind(name: str, item: str, is_quoted: bool = False) -> str | None:
-    """What a number under this name is."""
-    words = words_of(name)
-    dots = len(re.findall("[._-]", item))
-    if words == {"gpu", "arch", "version"} and _is_toolkit(item):  # PyTorch's shared workflows call it so.
-        return "cuda"
-    if words & _OTHER_WORDS or ("minor" in words and not dots and "major" not in words):
-        return None
-    if words & _IN_STEP_WORDS and not words - _IN_STEP_WORDS - _NAME_WORDS - _PLAIN_WORDS - {"cuda"}:
-        return "cuda" if dots and _is_toolkit(item) else None
-    if not _is_version(name, item, is_quoted):
-        return None
-    if "cudnn" in words:
-        return "cudnn"
-    if dots > 2 or re.search(r"[-_]cu(?:da)?1[0-9]x?$", name):  # That of one library, as in nvidia-cufft-cu12==11.3.3.
-        return None
-    if words - _NAME_WORDS - _PLAIN_WORDS == set() and "toolkit" in words and _is_toolkit(item):
-        return "cuda"
-    # A 7.5 or an 8.0 is more likely a capability than a toolkit of 2016, unless the name says that it is a version.
-    is_old = words - _PLAIN_WORDS in ({"cuda", "version"}, {"cuda", "ver"}) and re.match(r"7\.[05]|8\.0", item)
-    is_cuda = words & {"cuda", "ctk"} or words - _NAME_WORDS - _PLAIN_WORDS - {"torch", "pytorch"} == {"cu"}
-    return "cuda" if is_cuda and (is_old or item.lstrip("cuv")[0] in "19") else None
-
-
-def _is_version(name: str, item: str, is_quoted: bool) -> bool:
-    """The less a number looks like a version, the more its name must say so."""
-    words = words_of(name)
-    dots = len(re.findall("[._-]", item))
-    if not dots and (re.match("(?i)num", name) or words & _COUNT_WORDS):
-        return False
-    if dots > 1 or words & _NAME_WORDS or _BARE_NAME.fullmatch(name) or (is_quoted and _is_toolkit(item)):
-        return True
-    if len(item) < 3:
-        return "major" in words
-    # Unlike 100 and 128, a number such as 118 is rarely anything else.
-    is_telling = _is_toolkit(item) and item not in ("100", "110", "120", "128") and not dots
-    return is_telling or len(words - _PLAIN_WORDS) == 1
-
-
 def _in_cells(cells: Sequence[Cell]) -> Iterator[_Mention]:
     for cell in cells:
-        if re.search(r"[<>\N{GREATER-THAN OR EQUAL TO}]", cell.text) or BOUND.search(cell.text):
+        if re.search(
+            r"[<>\N{GREATER-THAN OR EQUAL TO}]|\.[0-9]+ ?[-~\N{EN DASH}] ?(?:[0-9]+\.|$)", cell.text
+        ) or BOUND.search(cell.text):
             continue
         for item in _ITEM.findall(re.sub(r"\([^)]*\)", "", cell.text)):
             for heading in (cell.heading, cell.row_heading):
-                if (kind := _kind(heading, item)) and ("." in item or item == cell.text):
+                if (kind := kind_of(heading, item)) and ("." in item or item == cell.text):
                     yield _Mention(
                         cell.line + cell.text.partition(item)[0].count("\n"),
                         kind,
@@ -174,18 +112,20 @@ def _named(source: Source) -> Iterator[_Mention]:
         if labels[0].compared or is_compared(source, *run.span()) or is_message(source, run.start()):
             continue
         items = list(_ITEM.finditer(source.code, run.start(), run.end()))
-        is_evident = _are_toolkits([item[0] for item in items]) and not labels[0].words & _OTHER_WORDS
+        follows_number = re.search(r"[0-9][ ,;]+\Z", source.line_before(run.start()))
+        is_evident = _are_toolkits([item[0] for item in items]) and not (follows_number or is_for_other(labels[0].name))
+        is_plain_setting = source.syntax != "python" and run[0] not in _ROUND_NUMBERS
+        is_setting = source.syntax != "docs" and (is_quoted or is_plain_setting)
         names = [label.name for label in labels if _sets(source, label)]
         for item in (item for item in items if not _is_part_of_name(source, item)):
-            is_quoted = source.code[item.start() - 1] in "\"'" and source.syntax != "docs"
-            found = [(kind, name) for name in names if (kind := _kind(name, item[0], is_quoted))]
+            found = [(kind, name) for name in names if (kind := kind_of(name, item[0], is_setting))]
             for kind, name in found[:1] or ([("cuda", "")] if is_evident and source.syntax != "docs" else []):
                 yield _Mention(source.line_at(item.start()), kind, item[0], name)
 
 
 def _are_toolkits(items: Sequence[str]) -> bool:
     """Several releases of the toolkit in a row need no name, unless all could be capabilities."""
-    are_releases = all(item in _releases() or (item.isdigit() and _is_toolkit(item)) for item in items)
+    are_releases = all(item in releases() or (re.fullmatch("1[1-9][0-9]", item) and is_toolkit(item)) for item in items)
     return len(items) > 1 and are_releases and not _ALSO_CAPABILITIES.issuperset(items)
 
 
@@ -203,25 +143,26 @@ def _tuples(source: Source) -> Iterator[_Mention]:
     """Python's `CUDA_VERSION = (12, 8)`, or a list of such."""
     for run in _TUPLES.finditer(source.code) if source.syntax == "python" else ():
         label = labels_at(source, run.start(1))[0]
-        is_version = label.words & _NAME_WORDS or _BARE_NAME.fullmatch(label.name)
+        is_version = label.words & VERSION_WORDS or BARE_NAME.fullmatch(label.name)
         if not (label.assigned and is_version) or is_message(source, run.start(1)):
             continue
         for item in _TUPLE.finditer(source.code, *run.span(1)):
             are_majors = "versions" in label.words and not re.search(r"[(\[]\s*[(\[]", run[0])
-            if not are_majors and (kind := _kind(label.name, re.sub(", ?", ".", item[1]))):
+            if not are_majors and (kind := kind_of(label.name, re.sub(", ?", ".", item[1]))):
                 yield _Mention(source.line_at(item.start()), kind, item[1], label.name)
 
 
 def _unnamed(source: Source, named: Collection[str]) -> Iterator[_Mention]:
     """A release in three parts is the toolkit's if its file says so elsewhere, or speaks of CUDA just there."""
-    for match in _RELEASE.finditer(source.code) if source.syntax != "python" else ():
+    for match in _RELEASE.finditer(source.code):
         line = source.line_at(match.start())
-        above = source.span_of(line if source.syntax == "docs" else max(1, line - 3))[0]
-        is_near = "cuda" in source.lowered[above : match.start()] or "cuda" in source.file.lower().rpartition("/")[2]
-        if match[0] not in _releases() or not (is_near or match[0] in named) or is_remark(source, match):
+        before = " ".join(source.lowered[max(0, match.start() - REACH) : match.start()].split())[-_NEAR:]
+        before = source.line_before(match.start()).lower() if source.syntax == "docs" else before
+        is_near = "cuda" in before or "cuda" in source.file.lower().rpartition("/")[2]
+        if match[0] not in releases() or not (is_near or match[0] in named) or is_remark(source, match):
             continue
         label = labels_at(source, match.start())[0]
-        is_other = label.words & {"tag", "git", *_OTHER_WORDS - {"python", "host"}}
+        is_other = label.words & {"tag", "git"} or (is_for_other(label.name) and not label.words & {"python", "host"})
         if label.compared or is_other or source.code.endswith("==", 0, match.start()):
             continue
         if not is_lookalike(source, match.start()) and not is_place_name(source, *match.span()):

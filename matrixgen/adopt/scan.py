@@ -9,7 +9,7 @@ from pathlib import Path
 from matrixgen.adopt.archs import find_archs
 from matrixgen.adopt.branches import branch_at
 from matrixgen.adopt.cues import ARCH_CUES, PIN_CUES, cue_offsets, near
-from matrixgen.adopt.embedded import find_majors
+from matrixgen.adopt.followers import find_followers
 from matrixgen.adopt.pages import without_comments
 from matrixgen.adopt.pins import find_pins
 from matrixgen.adopt.tables import cells
@@ -38,7 +38,7 @@ _PYTHON_STRING = re.compile(
 _HISTORY = re.compile(
     r"(?:.*/)?(?:change(?:s|[-_]?logs?)|history|news|release[-_]?notes|whats[-_]?new)"
     r"(?:(?:[-_.][^/]*)?\.(?:mdx?|rst|txt)|(?:\.d)?/.*\.(?:mdx?|rst))?"
-    r"|(?:.*/)?(?:\.changes(?:et)?|blogs?|_posts)/.*\.(?:mdx?|rst)|.*[-._]lock(?:[-._][\w.]*)?\.(?:json|ya?ml|txt)"
+    r"|(?:.*/)?(?:\.changes(?:et)?|blogs?|_posts)/.*\.(?:mdx?|rst)|(?!\.github/).*[-._]lock(?:[-._][\w.]*)?\.(?:json|ya?ml|txt)"
 )
 _TEXT_PAGE = re.compile(r"(?:readme.*|install(?:ation|ing)?|building|compiling)\.txt")
 _WITHOUT_ADDRESS = re.compile(r"^(?!.*://|[\w.-]+==).+", re.MULTILINE)
@@ -47,8 +47,7 @@ _WITHOUT_ADDRESS = re.compile(r"^(?!.*://|[\w.-]+==).+", re.MULTILINE)
 @dataclass(frozen=True)
 class Scan:
     values: tuple[Value, ...]
-    # The CUDA majors in package names such as nvidia-nccl-cu12. They follow the toolkit, but do not name one.
-    majors: tuple[Value, ...]
+    followers: tuple[Value, ...]  # Names such as nvidia-nccl-cu12, which follow the toolkit but do not choose one.
     paths: tuple[str, ...]  # Every file of the user's, of whatever kind.
     files_read: int
     unread: tuple[tuple[str, str], ...]  # Each file with the reason.
@@ -61,7 +60,7 @@ def scan(
     if not root.is_dir():
         raise InputError.at(Place(shown(root)), "this is not a folder" if root.exists() else "there is no such folder")
     values: list[Value] = []
-    majors: list[Value] = []
+    followers: list[Value] = []
     unread = []
     count = 0
     paths = users_files(root, exclude, policies)
@@ -76,8 +75,8 @@ def scan(
         if source:
             count += 1
             values += find_values(source)
-            majors += _with_branches(source, find_majors(source))
-    return Scan(tuple(values), tuple(majors), tuple(paths), count, tuple(unread))
+            followers += _with_branches(source, find_followers(source))
+    return Scan(tuple(values), tuple(followers), tuple(paths), count, tuple(unread))
 
 
 def find_values(source: Source) -> list[Value]:
@@ -127,8 +126,9 @@ def read_source(root: Path, path: str) -> Source | None:
     # Among the build files, one of an unknown kind is most likely some tool's settings.
     # A text file elsewhere may be anything, so only its addresses and requirements are read.
     is_loose_text = not syntax and name.endswith(".txt") and not is_with_build_files(path)
-    may_be_settings = (is_with_build_files(path) or is_loose_text) and not _CODE_OR_DATA.fullmatch(name)
-    if (not syntax and "." in name and not may_be_settings) or _HISTORY.fullmatch(path.lower()):
+    is_placed = is_with_build_files(path) or is_loose_text or "." not in name
+    may_be_settings = is_placed and not _CODE_OR_DATA.fullmatch(name)
+    if (not syntax and not may_be_settings) or _HISTORY.fullmatch(path.lower()):
         return None
     file = root / path
     status = file.lstat()

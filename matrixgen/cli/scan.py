@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     if args.adopt:
         _require_one_policy(projects, root)
     found = scan(root, args.exclude, [*nearest, *(project.path for project in projects)], projects)
-    findings = findings_of([*found.values, *found.majors], projects, root, saw_all=not args.exclude)
+    findings = findings_of([*found.values, *found.followers], projects, root, saw_all=not args.exclude)
     for path, reason in found.unread:
         print(printable(f"not read: {path}: {reason}"), file=sys.stderr)
     fields: dict[str, object] = {"values": list(map(_fields, found.values))}

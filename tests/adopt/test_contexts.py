@@ -81,7 +81,7 @@ def test_a_loop_that_makes_architecture_names_runs_over_a_list(file, text, expec
     [
         ("Dockerfile", 'ARG CUDNN="8"\nARG CUDA=12', ["8", "12"]),
         ("a.yml", 'cuda: "12.*"\ndeps:\n  - pytorch-cuda=11', ["12", "11"]),
-        ("setup.py", 'c = ["NVIDIA CUDA :: 12",\n"NVIDIA CUDA :: 13 :: 13.0"]', ["12", "13.0"]),
+        ("setup.py", 'c = ["NVIDIA CUDA :: 12",\n"NVIDIA CUDA :: 13 :: 13.0"]', ["13.0"]),
         ("a.sh", "run --device cuda:10 --cuda 11; USE_CUDA=1; NUM_CUDA=128; CUDA_NUM_THREADS=128", []),
         ("a.bat", "set /a CUDA_NUM=126", ["12.6"]),
         ("a.yml", "cuda_compiler_version:\n  - None\n  - 12.6", ["12.6"]),

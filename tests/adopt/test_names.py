@@ -33,6 +33,19 @@ def found(file, text):
         ("devcontainer.json", '{"example.com/features/cuda:2": {\n  "version": "12.6"}}'),
         ("pixi.toml", '[dependencies]\npytorch-cuda = {version = "12.6.*"}'),
         ("a.md", "- **CUDA version**: 12.6"),
+        ("a.md", "| Image | CUDA version |\n|-|-|\n| a | 12.6.3.004 |"),
+        ("a.md", "```\n$ pip install \\\n    a==1+cu126\na 1+cu118\n```"),
+        ("a.nupkgproj", '<ProjectReference Include="../a-cuda-12.6-linux/a.nupkgproj" />'),
+        ("a.sh", 'NEEDED_CUDA_VERSION="12060"'),
+        ("a.sh", "./get_nvcc.sh 12.6"),
+        ("a.sh", "NCCL_CUDA_VERSION=12.6 CUDA_NCCL_VERSION=12.8"),
+        ("a.sh", "get a-cuda126.7z"),
+        ("a.yml", "compiler: nvcc12.6"),
+        ("a.yml", "cuda:\n  - cpu-only\n  - 12.6"),
+        ("a.yml", 'cuda_arch_version: ["12.6"]'),
+        ("Dockerfile", "ARG BASE=12.6-cudnn"),
+        ("Dockerfile", "ARG CUDA_LABEL=12.6"),
+        ("meta.yaml", '{% set cuda_version = kit | default("12.6") %}'),
     ],
 )
 def test_a_toolkit_is_found(file, text):
@@ -48,6 +61,13 @@ def test_a_toolkit_is_found(file, text):
         ("a.yml", "run: |\n  cudas = {'2.6': [118, 126]}", [("cuda", "11.8"), ("cuda", "12.6")]),
         ("a.cmake", 'set(ENV{CUDAARCHS} "80")', [("archs", "80-real;80-virtual")]),
         ("setup.py", 'arch_list.append("8.0")', [("archs", "80-real")]),
+        ("setup.py", 'flags = ["-arch=compute_80"]', [("archs", "80-virtual")]),
+        ("a.sh", "cmake -DSM=80", [("archs", "80-real")]),
+        ("a.sh", "./build.sh --cuda --arch 80", [("archs", "80-real")]),
+        ("a.sh", 'archs="${archs};120"', [("archs", "120-real")]),
+        ("a.cmake", 'set(gpu_archs "${old_archs} 86")', [("archs", "86-real")]),
+        ("a.mk", 'ARGS := COMPUTE_LEVEL="70 80"', [("archs", "70-real;80-real")]),
+        ("a.yml", "cuda:\n  build:\n    # Why.\n    # Why.\n    # Why.\n    version: 12.6.3", [("cuda", "12.6.3")]),
         ("configure.ac", 'with_cuda_compute="20,30"', [("archs", "20-real;30-real")]),
     ],
 )
@@ -76,3 +96,14 @@ def test_a_version_in_a_wrapped_cell_has_its_own_line():
 def test_more_kinds_of_file_are_read(files, tmp_path, name):
     files({name: "nvidia-cublas-cu12==12.6.4.1\n"})
     assert [value.value for value in scan(tmp_path).values] == ["12.6"]
+
+
+def test_a_name_that_follows_the_toolkit_is_no_value_and_a_bump_takes_it_along(cli, files, tmp_path):
+    policy = 'name = "demo"\nmatrix.cuda = ["12.8.1"]\ngpus.archs = "80"\noutput.only = []\n'
+    files({"matrixgen.toml": policy, "a.bat": "set KIT=%CUDA_PATH_V12_8%\n", "setup.py": 'c = ["NVIDIA CUDA :: 12"]\n'})
+    assert scan(tmp_path).values == ()
+    assert cli("scan", "--adopt").status == 0
+    files({"matrixgen.toml": (tmp_path / "matrixgen.toml").read_text().replace("12.8.1", "13.0.2")})
+    assert cli("render").status == 0
+    assert (tmp_path / "a.bat").read_text() == "set KIT=%CUDA_PATH_V13_0%\n"
+    assert (tmp_path / "setup.py").read_text() == 'c = ["NVIDIA CUDA :: 13"]\n'

@@ -21,6 +21,9 @@ def found(file, text):
         ("a.py", 'old = "+cu118" in version\nnew = "-gencode=arch=compute_90,code=sm_90" not in flags'),
         ("a.yml", "if: matrix.image != 'a-cu128' && always()"),
         ("a.md", "Install CUDA 12.2.1 or any newer release, and cuDNN 9.1.0 (or later)."),
+        ("a.md", "| Release | CUDA |\n|-|-|\n| 2 | 11.2 - 12.6 |"),
+        ("a.cmake", "find_package(CUDA 11.7.0)\nset(MINIMAL_CUDA_VERSION 12.0)"),
+        ("Makefile", "ifeq ($(CUDA_VERSION),12.8)\nendif"),
         ("a.md", "CUDA 12.2.1 及以上"),
     ],
 )
@@ -69,6 +72,9 @@ def test_a_value_that_looks_like_a_message_counts(file, text):
         ("a.sh", "docker build -f docker/Dockerfile.cu124 ."),
         ("requirements.txt", "cupy-cuda12x==13.4.1\npynvml==11.5.0\ncuda-python==13.0.1"),
         ("a.sh", "CUDA_UMD_VERSION=13.1.1 CUDA_BLOCK_SIZE=126 MUSA_ARCHITECTURES=21"),
+        ("Makefile", "CUDA12_8_FLAGS = -O2\nCUDA_126_NAME := a\nall:\n\tbuild $(CUDA_126_NAME)"),
+        (".bazelrc", "build:cuda126 --config=cuda12.6"),
+        ("a.sh", "pip install -r requirements-cu126.txt"),
         ("a.md", "See `src/CuPlan.java:101`."),
     ],
 )

@@ -16,16 +16,16 @@ _SYNTAXES = {
     "batch": r".*\.(bat|cmd)",
     "powershell": r".*\.ps[dm]?1",
     "yaml": r".*\.ya?ml",
-    "cmake": r"cmakelists\.txt|.*\.cmake",
+    "cmake": r"cmakelists.*\.txt|.*\.cmake",
     "python": r".*\.(py|bzl|bazel)",
     "docker": r"(.*[._-])?(docker|container)file([._-].*)?",
-    "make": r"(gnu)?makefile([._-].*)?|.*\.(mk|mak|make)|justfile",
+    "make": r"(gnu)?makefile([._-].*)?|make\.(inc|conf).*|.*\.(mk|mak|make)|justfile",
     "json": r".*\.jsonc?",
     "toml": r".*\.toml",
-    "xml": r".*\.(nuspec|props|targets|(cs|vcx|fs|vb)?proj)|pom\.xml|packages\.config",
+    "xml": r".*\.(nuspec|props|targets|\w*proj)|pom\.xml|packages\.config",
     "groovy": r"jenkinsfile.*|.*\.(groovy|gradle|kts|jenkins(file)?)",
     "autoconf": r".*\.(ac|m4)",
-    "settings": r".*\.(cfg|conf|ini|env|hcl|tf|bazelrc|def|spec|nix|properties)|\.env\..*|meson\.build|workspace(\..*)?"
+    "settings": r".*\.(cfg|conf|ini|env|hcl|tf|bazelrc|def|spec|nix|properties)|\.env\..*|.*\.build|workspace(\..*)?"
     r"|.*(requirements|constraints|versions?).*\.(txt|in)",
 }
 _FILE_NAME = re.compile(
