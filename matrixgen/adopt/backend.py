@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from matrixgen.adopt import pythons
 from matrixgen.adopt.draft import Setting
 from matrixgen.adopt.evidence import Evidence
+from matrixgen.adopt.pipelines import Weight
 from matrixgen.cuda.versions import Version, parse_version
 from matrixgen.errors import BadValueError, InputError, Place
 from matrixgen.files.paths import inside
 from matrixgen.files.text import decode_loosely, read_bytes
-from matrixgen.policy.values import python_version
 from matrixgen.render.sync.sources import Source, syntax_of
 from matrixgen.units import MIB
 
@@ -24,10 +25,8 @@ _NAMES = {
     r"""|(?m:^(?:PACKAGE_)?NAME = ["']([\w.-]+)["'])""",
 }
 _CMAKE_NAME = r"""(?im)^\s*project\s*\(\s*"?([\w.-]+)"""
-_PYTHON = r"(?<![\w.])(?:3\.|cp3)[0-9]{1,2}t?(?![0-9])"
-# A matrix's key with its values, on one line or on several. One value alone is the Python that runs the tools.
-_PYTHON_MATRIX = re.compile(r"(?m)^[ -]*[\"']?(?:py|python|pyver)[\w-]*[\"']?: *(?:\s*\[[^\]]*\]|(?:\s*\n *- .*)+)")
-_CIBUILDWHEEL = re.compile(r"(?m)^ *(?:cibw_)?build *[:=] *(?:\[[^\]]*\]|.*)")
+# A flag of `wheel tags`, a setting of scikit-build-core, and an override of setuptools' `get_tag`.
+_WITHOUT_ABI = r"""--python-tag[ =](py3)\b|py-api *= *["'](py3)["']|return \(?["'](py3[0-9]{0,2})["'], *["']none["']"""
 _NVIDIA_WHEEL = r"nvidia[-_](?:cuda|cu[a-z]+|nccl|nv[a-z]+)\b|cuda-toolkit\["
 
 
@@ -86,9 +85,10 @@ class Backend:
         """Only the notes of the settings count."""
         kinds = {}
         if isinstance(backend := self._pyproject("build-system", "build-backend"), str):
-            kinds["wheel"] = Setting(None, f"built by {backend}")
+            kinds["wheel"] = Setting(None, f"from {self._folder}pyproject.toml, built by {backend}")
         elif self._is_package(self._folder):
-            kinds["wheel"] = Setting(None, "built by setuptools")
+            file = "setup.py" if self._source(f"{self._folder}setup.py").text else "pyproject.toml"
+            kinds["wheel"] = Setting(None, f"from {self._folder}{file}, built by setuptools")
         paths = self.evidence.paths
         setups = [path for path in paths if re.search(r"(?:^|/)(?:setup\.py|pyproject\.toml)(?:\.in)?$", path)]
         if not kinds and setups and any(re.search(r"wheel|\.whl", job.text) for job in self.evidence.jobs):
@@ -125,7 +125,7 @@ class Backend:
         return settings
 
     def _torch_releases(self) -> Iterator[tuple[str, Place]]:
-        for place, text in (line for job in self.evidence.jobs for line in job.numbered()):
+        for place, text in (line for job in self.evidence.jobs for line in job.numbered(sorted(job.lines))):
             if re.search(r"torch[-_]version\W+(?:in\W+)?2\.", text):
                 yield from ((release, place) for release in re.findall(r"(?<![\w.])2\.[0-9]+(?:\.[0-9]+)?\b", text))
 
@@ -134,36 +134,32 @@ class Backend:
         return settings | self._pythons() | {"wheel.cuda_libraries": self._cuda_libraries(uses_torch)}
 
     def _pythons(self) -> dict[str, Setting]:
-        no_abi = r"""--python-tag[ =]py3\b|py-api *= *["']py3["']"""
         scripts = (script.file for job in self.evidence.jobs for script in job.scripts)
-        if found := self._find(no_abi, *self._python_files, *dict.fromkeys(scripts)):
-            return {"wheel.tag": Setting("py3-none", f"from {found[1]}", guessed=True)}
+        if found := self._find(_WITHOUT_ABI, *self._python_files, *dict.fromkeys(scripts)):
+            tag = found[0][found[0].lastindex or 0]
+            return {"wheel.tag": Setting(f"{tag}-none", f"from {found[1]}", guessed=True)}
         settings = {}
-        for texts, place in self._python_lists():
-            if pythons := _versions(texts):
-                settings["wheel.python"] = Setting(pythons, f"from {place}", guessed=True)
-                break
+        if listed := next((one for one in self._python_lists() if one.versions), None):
+            settings["wheel.python"] = Setting(listed.versions, f"from {listed.place}", guessed=True)
         if found := self._find(
             r"""py_limited_api["']?\s*[=:]\s*(?:True|["']?cp3)|py-api *= *["']cp3""", *self._python_files
         ):
             settings["wheel.abi3"] = Setting(True, f"from {found[1]}", guessed=True)
         return settings
 
-    def _python_lists(self) -> Iterator[tuple[list[str], Place]]:
+    def _python_lists(self) -> Iterator[pythons.Listed]:
         """The surest first: what the jobs build for, what cibuildwheel is told, and what the package declares."""
-        for job in self.evidence.jobs:
-            for pattern in (_CIBUILDWHEEL, _PYTHON_MATRIX):
-                for match in pattern.finditer(job.source.lowered):
-                    if job.source.line_at(match.start()) in job.lines:
-                        yield _python_texts(match[0]), job.source.place_at(match.start())
+        jobs = [job for job in self.evidence.jobs if job.weight >= Weight.PACKAGE_JOB]
+        yield from pythons.of_jobs(jobs)
         if selectors := self._pyproject("tool", "cibuildwheel", "build"):
-            yield _python_texts(str(selectors)), Place(self._python_files[0])
-        for place, text in (line for job in self.evidence.jobs for line in job.numbered()):
-            if re.match(r"\s*python_version *[=:]", text):
-                yield _python_texts(text), place
+            yield pythons.Listed.of(str(selectors), Place(self._python_files[0]))
+        yield from pythons.of_scripts(map(self._source, self.evidence.packaging_files))
         for source in map(self._source, self._python_files):
             if classifiers := list(re.finditer(r"Python :: (3\.[0-9]+)", source.code)):
-                yield [match[1] for match in classifiers], source.place_at(classifiers[0].start())
+                text = " ".join(match[1] for match in classifiers)
+                yield pythons.Listed.of(text, source.place_at(classifiers[0].start()))
+        yield from pythons.of_settings(jobs)
+        yield from pythons.of_jobs(self.evidence.jobs)
 
     def _cuda_libraries(self, uses_torch: bool) -> Setting:
         if uses_torch:
@@ -176,22 +172,3 @@ class Backend:
         ):
             return Setting("system", f"{found[1]} leaves NVIDIA's libraries to the user", guessed=True)
         return Setting("pip", "from NVIDIA's wheels, so users need no toolkit; or bundle, or system")
-
-
-def _python_texts(text: str) -> list[str]:
-    """cibuildwheel's cp3{11,12} stands for two."""
-    spelled = re.sub(
-        r"cp3?\{([\w,]+)\}",
-        lambda group: " ".join(group[0].partition("{")[0] + one for one in group[1].split(",")),
-        text,
-    )
-    return re.findall(_PYTHON, spelled)
-
-
-def _versions(texts: list[str]) -> list[str]:
-    """Those that a policy can name, in order."""
-    pythons = set()
-    for text in texts:
-        with suppress(BadValueError):
-            pythons.add(python_version(text))
-    return sorted(pythons, key=lambda python: (parse_version(python.removesuffix("t")), python))

@@ -1,12 +1,12 @@
 """Which of a repository's architecture lists is the release's, for one toolkit and platform."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from matrixgen.adopt.draft import Setting, promised_gpus
 from matrixgen.adopt.evidence import Evidence
+from matrixgen.adopt.machines import platform_named
 from matrixgen.adopt.pipelines import Weight
 from matrixgen.adopt.values import Value, continues, toolkit_near
 from matrixgen.cuda import torch
@@ -17,17 +17,6 @@ from matrixgen.cuda.versions import Version
 from matrixgen.render.sync.lists import short_list
 
 _USUAL_GPUS = ["T4", "A100", "H100"]
-_PLATFORM_WORDS = {
-    "windows-x86_64": r"(?<![a-z])win(?:dows|32|64)?(?![a-z])|\.(?:bat|cmd|ps1)\b",
-    "linux-aarch64": r"aarch64|arm64|sbsa|jetson|jetpack|tegra",
-}
-
-
-def platform_named(value: Value) -> str | None:
-    """The platform that a value's file, name or condition speaks of, other than the usual one."""
-    conditions = (text for text, wanted in value.branch.conditions if wanted)
-    text = " ".join([value.place.file, value.name, *conditions]).lower()
-    return next((platform for platform, words in _PLATFORM_WORDS.items() if re.search(words, text)), None)
 
 
 def whole_lists(values: Sequence[Value], cuda: Version) -> Iterator[Value]:

@@ -1,91 +1,135 @@
-"""Which toolkits the CI jobs build on which platforms."""
+"""Which platforms and toolkits a repository releases, and which of them go together."""
 
-import itertools
-import math
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
+from matrixgen.adopt.builds import is_known
+from matrixgen.adopt.draft import USUAL_CUDA
 from matrixgen.adopt.evidence import Evidence
-from matrixgen.adopt.pipelines import Job, platform_of_row, platforms_of
-from matrixgen.adopt.scan import find_values
-from matrixgen.cuda.versions import Version
-from matrixgen.render.sync.sources import Source
+from matrixgen.adopt.machines import ARM, LINUX, WINDOWS, platform_named
+from matrixgen.adopt.pipelines import Weight, is_pipeline
+from matrixgen.adopt.values import Value
+from matrixgen.cuda.catalog import builtin
+from matrixgen.cuda.versions import Version, parse_version
+from matrixgen.errors import Place
 
-Pair = tuple[str, Version]  # A platform and a toolkit's release.
-_Row = Mapping[str, Any]
+Lowest = tuple[Version, Place] | None  # The oldest toolkit that the build accepts.
 
-_MOST_ROWS = 4096  # Before `exclude`, after which GitHub runs at most 256.
-
-
-def built_pairs(evidence: Evidence, platforms: Collection[str], releases: Collection[Version]) -> set[Pair]:
-    """A platform of which no job tells gets every toolkit, and such a toolkit gets every platform."""
-    every = set(itertools.product(platforms, releases))
-    built = every & {pair for job in evidence.jobs for pair in _pairs_of(job, evidence, releases)}
-    told = {half for pair in built for half in pair}
-    return built | {pair for pair in every if not told.issuperset(pair)}
+_MANY_FILES = 3
 
 
-def _pairs_of(job: Job, evidence: Evidence, releases: Collection[Version]) -> Iterator[Pair]:
-    def meant(versions: Collection[Version]) -> list[Version]:
-        return [one for one in releases if any(one[: min(2, len(start))] == start[:2] for start in versions)]
+@dataclass(frozen=True)
+class Pairs:
+    """Each platform and each release has a note that says where it came from."""
 
-    platforms, rows = platforms_of(job), _rows(job)
-    # Most rows differ only in something else, such as their Python.
-    settings = {line for row in rows or () for line in _settings(row)}
-    toolkits = {line: _toolkits(line) for line in settings}
-    if rows and any(toolkits.values()):
-        for row in rows:
-            lines = list(_settings(row))
-            platform = platform_of_row(" ".join(line.partition(": ")[2] for line in lines).lower())
-            versions = [version for line in lines for version in toolkits[line]]
-            exact = [version for version in versions if len(version) > 1] or versions
-            yield from itertools.product([platform] if platform else platforms, meant(exact))
-        return
-    in_job = (one for one in evidence.values if one.place.file == job.source.file and one.place.line in job.lines)
-    own = meant([value.version for value in in_job if value.kind == "cuda"])
-    is_told = rows is not None and own and "workflow_call" not in job.source.code
-    yield from itertools.product(platforms, own if is_told else releases)
+    platforms: dict[str, str]
+    releases: dict[Version, str]
+    built: list[tuple[str, Version]]
 
 
-def _toolkits(setting: str) -> list[Version]:
-    return [value.version for value in find_values(Source("row.yml", "yaml", setting)) if value.kind == "cuda"]
+def released_pairs(evidence: Evidence, lowest: Lowest) -> Pairs:
+    platforms = _platforms(evidence)
+    told = {platform: _told_by_jobs(evidence, platform) for platform in platforms}
+    everywhere = [value for values in told.values() for value in values] or _told_by_files(evidence)
+    releases = _releases(evidence, everywhere, lowest) or _usual_release(evidence)
+    built = []
+    for platform, values in told.items():
+        # Where no job tells, a file for this platform may.
+        hints = values or [value for value in evidence.toolkits if platform_named(value) == platform]
+        hints = hints if values or any(told.values()) else []
+        own = [release for release in releases if any(_starts_with(release, one.version[:2]) for one in hints)]
+        built += [(platform, release) for release in own or releases]
+    return Pairs(platforms, releases, built)
 
 
-def _settings(row: _Row) -> Iterator[str]:
-    """A row as lines of YAML, with the keys of a nested table joined to that table's."""
-    for key, value in row.items():
-        inner = value.items() if isinstance(value, dict) else [("", value)]
-        yield from (f"{key}_{name}".rstrip("_") + f': "{text}"' for name, text in inner if isinstance(text, str))
+def _platforms(evidence: Evidence) -> dict[str, str]:
+    places = {build.platform: build.place for build in reversed(evidence.builds) if build.platform}
+    from_jobs = bool(places)
+    for build in evidence.builds:
+        if build.toolkits and not build.platform:
+            places.setdefault(LINUX, build.toolkits[0].place)
+    for value in evidence.values:
+        if evidence.weight(value) < Weight.BUILD_FILE or is_pipeline(value.place.file):
+            continue
+        named = platform_named(value) or (WINDOWS if re.search(r"win-x64|\.dll\b", value.place.text) else None)
+        if named == WINDOWS and not re.search("(?i)arm64", value.place.file + value.place.text):
+            places.setdefault(named, value.place)
+        # Many projects have a file for a Jetson, and release nothing for it.
+        elif not from_jobs and re.search("aarch64|sbsa", value.place.file):
+            places.setdefault(ARM, value.place)
+        elif not named and re.search(r"(?i)dockerfile|\.(ba)?sh$|makefile", value.place.file):
+            places.setdefault(LINUX, value.place)
+    notes = {platform: f"from {places[platform]}" for platform in sorted(places)}
+    if not notes:
+        return {LINUX: f"the others are {ARM} and {WINDOWS}"}
+    return notes if from_jobs or LINUX in notes else {LINUX: "by default", **notes}
 
 
-def _rows(job: Job) -> list[_Row] | None:
-    """The runs of a GitHub job, after `exclude` and `include`. None where only a running workflow can tell."""
-    try:
-        # This loader keeps each scalar as text, so that 12.10 is not 12.1.
-        matrix = YAML(typ="base").load(job.source.text)["jobs"][job.name].get("strategy", {}).get("matrix", {})
-        axes = dict(matrix)
-    except (YAMLError, RecursionError, LookupError, TypeError, ValueError, AttributeError):
-        return None
-    excluded, included = axes.pop("exclude", []), axes.pop("include", [])
-    if not all(isinstance(values, list) for values in (excluded, included, *axes.values())):
-        return None
-    if not all(isinstance(one, dict) for one in excluded + included) or math.prod(map(len, axes.values())) > _MOST_ROWS:
-        return None
-    product = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
-    rows = [row for row in product if row and not any(_has(row, one) for one in excluded)]
-    added = []
-    for extra in included:
-        fitting = [row for row in rows if all(row[key] == extra[key] for key in axes.keys() & extra.keys())]
-        for row in fitting:
-            row.update(extra)
-        added += [] if fitting else [extra]
-    return [*rows, *added]
+def _told_by_jobs(evidence: Evidence, platform: str) -> list[Value]:
+    """The toolkits of the weightiest jobs that tell any for this platform."""
+    builds = [build for build in evidence.builds if build.toolkits and build.platform in (platform, None)]
+    top = max((build.job.weight for build in builds), default=None)
+    return [value for build in builds if build.job.weight == top for value in build.toolkits]
 
 
-def _has(value: object, part: object) -> bool:
-    if isinstance(value, dict) and isinstance(part, dict):
-        return all(_has(value.get(key), item) for key, item in part.items())
-    return value == part
+def _told_by_files(evidence: Evidence) -> list[Value]:
+    """The commonest toolkit and those listed beside it, and the commonest of each newer major that many files name."""
+    stated = [value for value in evidence.toolkits if not value.branch.is_by_toolkit]
+    top = evidence.weightiest(stated or evidence.toolkits)
+    top = [value for value in top if len(value.version) > 1] or top
+    minors = Counter(value.version[:2] for value in top)
+    on_line = Counter(value.place for value in top)
+    files = Counter(minor for minor, _ in {(value.version[:2], value.place.file) for value in top})
+    chosen: list[Value] = []
+    for value in sorted(
+        top, key=lambda value: (minors[value.version[:2]], on_line[value.place], value.version), reverse=True
+    ):
+        is_newer = all(value.version[0] > one.version[0] for one in chosen)
+        if not chosen or value.place == chosen[0].place or (is_newer and files[value.version[:2]] >= _MANY_FILES):
+            chosen.append(value)
+    return chosen
+
+
+def _releases(evidence: Evidence, values: Sequence[Value], lowest: Lowest) -> dict[Version, str]:
+    """One for each minor."""
+    releases: dict[Version, str] = {}
+    for value in sorted(values, key=lambda value: -len(value.version)):
+        if not any(_starts_with(release, value.version[:2]) for release in releases):
+            release, place = _exact_release(evidence, value, lowest)
+            releases[release] = f"from {value.place}" + (f" and {place}" if place else "")
+    return dict(sorted(releases.items()))
+
+
+def _starts_with(version: Version, start: Version) -> bool:
+    return version[: len(start)] == start
+
+
+def _exact_release(evidence: Evidence, value: Value, lowest: Lowest) -> tuple[Version, Place | None]:
+    """The release that a 12 or a 12.8 stands for, and the other place that tells so."""
+    version, place = value.version, None
+    toolkits = [one for one in evidence.toolkits if not lowest or one.version >= lowest[0]]
+    while len(version) < 3:
+        longer = [one for one in toolkits if len(one.version) > len(version) and _starts_with(one.version, version)]
+        if not longer:
+            break
+        best = _commonest(evidence.weightiest(longer))
+        version, place = best.version, best.place
+    if len(version) == 1:
+        version = parse_version(USUAL_CUDA[version[0]])
+        if lowest and lowest[0][0] == version[0] and lowest[0] > version and is_known(lowest[0]):
+            version, place = lowest
+    return builtin().release(version), place
+
+
+def _commonest(values: Sequence[Value]) -> Value:
+    counts = Counter(value.version for value in values)
+    return max(values, key=lambda value: (counts[value.version], value.version))
+
+
+def _usual_release(evidence: Evidence) -> dict[Version, str]:
+    codes = {code for value in evidence.values for code in value.codes}
+    choices = [parse_version(USUAL_CUDA[major]) for major in (12, 13, 11)]
+    best = max(choices, key=lambda release: sum(map(builtin().toolkit(release).builds, codes)))
+    return {best: "no file names a toolkit's release"}
