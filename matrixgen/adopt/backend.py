@@ -87,8 +87,8 @@ class Backend:
         if isinstance(backend := self._pyproject("build-system", "build-backend"), str):
             kinds["wheel"] = Setting(None, f"from {self._folder}pyproject.toml, built by {backend}")
         elif self._is_package(self._folder):
-            file = "setup.py" if self._source(f"{self._folder}setup.py").text else "pyproject.toml"
-            kinds["wheel"] = Setting(None, f"from {self._folder}{file}, built by setuptools")
+            name = "setup.py" if self._source(f"{self._folder}setup.py").text else "pyproject.toml"
+            kinds["wheel"] = Setting(None, f"from {self._folder}{name}, built by setuptools")
         paths = self.evidence.paths
         setups = [path for path in paths if re.search(r"(?:^|/)(?:setup\.py|pyproject\.toml)(?:\.in)?$", path)]
         if not kinds and setups and any(re.search(r"wheel|\.whl", job.text) for job in self.evidence.jobs):

@@ -25,6 +25,19 @@ class Build:
     place: Place | None  # The line that names the machine.
     toolkits: Sequence[Value]  # Empty where the job does not tell.
 
+    @property
+    def surely_uses_cuda(self) -> bool:
+        return self.job.asks_for_cuda or any(len(value.version) > 1 for value in self.toolkits)
+
+    def covers(self, platform: str, cuda: Version) -> bool:
+        has_toolkit = not self.toolkits or any(stands_for(value.version, cuda) for value in self.toolkits)
+        return has_toolkit and self.platform in (None, platform)
+
+
+def stands_for(version: Version, release: Version) -> bool:
+    """A policy has one release of each minor, so 12, 12.8 and 12.8.0 all stand for its 12.8.1."""
+    return release[: min(2, len(version))] == version[:2]
+
 
 def is_known(version: Version) -> bool:
     if len(version) == 1:

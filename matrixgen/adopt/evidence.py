@@ -11,6 +11,7 @@ from matrixgen.adopt.labels import words_of
 from matrixgen.adopt.pipelines import PACKAGE_WORDS, RELEASE_WORDS, Job, Weight, cuda_jobs, is_pipeline
 from matrixgen.adopt.tree import is_program, is_test, is_vendored
 from matrixgen.adopt.values import Value
+from matrixgen.cuda.versions import Version
 
 _ASIDE = re.compile(
     r"(?:^|/)\.?(?:examples?|samples?|demos?|tutorials?|bench\w*|devcontainer|experimental|contrib|[\w-]*[-_]tests)/"
@@ -60,7 +61,7 @@ class Evidence:
         """Those that make the packages, or else those nearest to it. The weightiest come first."""
         jobs = sorted((job for job in self._all_jobs if job.weight > Weight.ASIDE), key=lambda job: -job.weight)
         builds = [build for job in jobs for build in builds_of(job, jobs, self.toolkits)]
-        builds = [build for build in builds if build.toolkits or build.job.asks_for_cuda] or builds
+        builds = [build for build in builds if build.surely_uses_cuda] or builds
         # The jobs that pack may not tell the toolkit. Then those that compile count too.
         top = next((build.job.weight for build in builds if build.toolkits), None)
         least = min(top or (jobs[0].weight if jobs else Weight.BUILD_JOB), Weight.PACKAGE_JOB)
@@ -92,6 +93,12 @@ class Evidence:
         if is_pipeline(file) and file.startswith(".github/"):
             return Weight.ASIDE
         return Weight.PACKAGE_FILE if _is_about_packages(file) else Weight.BUILD_FILE
+
+    def is_for(self, value: Value, platform: str, cuda: Version) -> bool:
+        """False for a value in a job that builds only other platforms or toolkits."""
+        place = value.place
+        around = [one for one in self.builds if one.job.source.file == place.file and place.line in one.job.own]
+        return not around or any(build.covers(platform, cuda) for build in around)
 
     def weightiest(self, values: Iterable[Value]) -> list[Value]:
         listed = list(values)

@@ -60,6 +60,7 @@ def gpu_settings(
         named = platform_named(replace(value, place=replace(value.place, file=value.place.file.rpartition(".")[0])))
         return (
             min(weight, Weight.BUILD_FILE),
+            evidence.is_for(value, platform, toolkit.version),
             len(gpus(value)) > 1,
             named in (None, platform),
             near in ((), toolkit.version),

@@ -2,13 +2,14 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from matrixgen.adopt.draft import USUAL_CUDA, Cell, Draft, Setting, promised_gpus
-from matrixgen.binaries.contents import Contents, kernel_codes
+from matrixgen.binaries.contents import UNCOMPRESSED, Contents, kernel_codes
 from matrixgen.binaries.metadata import manylinux_glibc
 from matrixgen.binaries.nvidia import linked_major, nvidia_library
 from matrixgen.binaries.requirements import extras, requirements_on
@@ -25,6 +26,7 @@ from matrixgen.files.paths import shown
 from matrixgen.units import MIB, format_size
 
 _HEADROOM = 1.03
+_STRAY_SHARE = 0.25  # Even `size` leaves the linker's empty cubins alone, and those of prebuilt libraries.
 
 
 def draft_from_packages(by_cell: dict[Cell, list[Contents]]) -> Draft:
@@ -119,11 +121,22 @@ def _settings(cell: Cell, files: list[Contents], project: str) -> dict[str, Sett
         dialect = "torch" if all(torch.accepts(code, None) for code in codes) else "torch-cmake"
         settings["gpus.dialect"] = Setting(dialect, "it links torch; say torch-cmake if CMake builds it", guessed=True)
     # CUDA 13 compresses this way unasked.
-    if "zstd" in contents.compression and drivers.first_compressing_toolkit() <= cuda < (13,):
-        settings["nvcc.compress"] = Setting("size", "or balance", guessed=True)
+    if drivers.first_compressing_toolkit() <= cuda < (13,):
+        settings |= _compression(contents)
     if canonicalize_name(_name(contents)) != canonicalize_name(project) or package == "nuget":
         settings["wheel.name" if package == "wheel" else "nuget.id"] = Setting(_name(contents))
     return settings | (_wheel(files, cuda, platforms()[platform]) if package == "wheel" else {})
+
+
+def _compression(contents: Contents) -> dict[str, Setting]:
+    """By the bytes, since a prebuilt library that was linked in keeps its own method."""
+    stored = Counter(dict(contents.stored))
+    if stored["zstd"] <= stored["lz4"]:
+        return {}
+    # `size` compresses every cubin, and `balance` only the PTX and the very large cubins.
+    if stored[UNCOMPRESSED] > stored["zstd"] * _STRAY_SHARE:
+        return {"nvcc.compress": Setting("balance", "it has Zstandard, and cubins left uncompressed", guessed=True)}
+    return {"nvcc.compress": Setting("size", "or balance with compress_all", guessed=True)}
 
 
 def _wheel(files: list[Contents], cuda: Version, platform: Platform) -> dict[str, Setting]:

@@ -14,7 +14,7 @@ _ARM = re.compile(r"aarch64|arm64|-arm\b|sbsa")
 _WINDOWS = re.compile(r"windows|\bwin(?:64|32|1[01]|_amd64|-x64|-?20[0-9]{2})")
 _PLATFORM_WORDS = {
     "windows-aarch64": r"(?<![a-z])win(?:dows)?[-_]?arm64",
-    WINDOWS: r"(?<![a-z])win(?:dows|32|64)?(?![a-z])|msvc|\.(?:bat|cmd|ps1)\b",
+    WINDOWS: r"(?<![a-z])win(?:dows|32|64)?(?![a-z])|\.(?:bat|cmd|ps1)\b",
     ARM: r"aarch64|arm64|sbsa|jetson|jetpack|tegra",
 }
 # A key for the machine in any CI service but GitHub's.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrixgen.adopt.builds import is_known
+from matrixgen.adopt.builds import is_known, stands_for
 from matrixgen.adopt.draft import USUAL_CUDA
 from matrixgen.adopt.evidence import Evidence
 from matrixgen.adopt.machines import ARM, LINUX, WINDOWS, platform_named
@@ -36,10 +36,10 @@ def released_pairs(evidence: Evidence, lowest: Lowest) -> Pairs:
     releases = _releases(evidence, everywhere, lowest) or _usual_release(evidence)
     built = []
     for platform, values in told.items():
-        # Where no job tells, a file for this platform may.
-        hints = values or [value for value in evidence.toolkits if platform_named(value) == platform]
-        hints = hints if values or any(told.values()) else []
-        own = [release for release in releases if any(_starts_with(release, one.version[:2]) for one in hints)]
+        hints = values
+        if not hints and any(told.values()):  # Its own jobs do not tell, but a file for this platform may.
+            hints = [value for value in evidence.toolkits if platform_named(value) == platform]
+        own = [release for release in releases if any(stands_for(hint.version, release) for hint in hints)]
         built += [(platform, release) for release in own or releases]
     return Pairs(platforms, releases, built)
 
@@ -96,14 +96,10 @@ def _releases(evidence: Evidence, values: Sequence[Value], lowest: Lowest) -> di
     """One for each minor."""
     releases: dict[Version, str] = {}
     for value in sorted(values, key=lambda value: -len(value.version)):
-        if not any(_starts_with(release, value.version[:2]) for release in releases):
+        if not any(stands_for(value.version, release) for release in releases):
             release, place = _exact_release(evidence, value, lowest)
             releases[release] = f"from {value.place}" + (f" and {place}" if place else "")
     return dict(sorted(releases.items()))
-
-
-def _starts_with(version: Version, start: Version) -> bool:
-    return version[: len(start)] == start
 
 
 def _exact_release(evidence: Evidence, value: Value, lowest: Lowest) -> tuple[Version, Place | None]:
@@ -111,7 +107,7 @@ def _exact_release(evidence: Evidence, value: Value, lowest: Lowest) -> tuple[Ve
     version, place = value.version, None
     toolkits = [one for one in evidence.toolkits if not lowest or one.version >= lowest[0]]
     while len(version) < 3:
-        longer = [one for one in toolkits if len(one.version) > len(version) and _starts_with(one.version, version)]
+        longer = [one for one in toolkits if len(one.version) > len(version) and stands_for(version, one.version)]
         if not longer:
             break
         best = _commonest(evidence.weightiest(longer))

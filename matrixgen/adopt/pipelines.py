@@ -35,7 +35,7 @@ _OTHER_HARDWARE = {"rocm", "hip", "cpu", "sycl", "xpu", "tpu", "npu", "vulkan", 
 _OTHER_HARDWARE |= {"macos", "osx", "android", "ios"}
 _OTHER_PRODUCTS = {"docker", "image", "images", "conda", "rust", "java", "jvm", "npm", "sdist", "tarball"}
 _CHECKING = {"test", "tests", "pytest", "check", "validate", "verify", "lint", "linters", "tidy", "format", "codeql"}
-_CHECKING |= {"coverage", "docs", "doc", "benchmark", "benchmarks", "bench", "bump"}
+_CHECKING |= {"coverage", "docs", "doc", "benchmark", "benchmarks", "bench", "bump", "changed", "changes"}
 
 _WORKFLOW = re.compile(r"\.github/workflows/[^/]*\.ya?ml")
 _PIPELINE = re.compile(
@@ -60,7 +60,7 @@ class Job:
     name: str
     own: Sequence[int]  # Its lines, without what the matrix excludes.
     head: Sequence[int]  # The lines that all jobs of its workflow share.
-    named: tuple[Source, ...] = ()  # The files that it names.
+    named: tuple[Source, ...] = ()  # The files that it names, itself or through a workflow that it calls.
     scripts: tuple[Source, ...] = ()  # Those, and the files that they name.
     planners: tuple["Job", ...] = ()  # The jobs that write its matrix.
     weight: Weight = Weight.ASIDE
@@ -139,9 +139,8 @@ def _jobs_of(source: Source, named_in: Callable[[str], list[Source]]) -> list[Jo
     by_name = {}
     for job in _split(source):
         named = named_in(job.own_text)
-        # What a called workflow runs is as near as what the job itself runs.
-        near = [*named, *(one for called in named if is_pipeline(called.file) for one in named_in(called.lowered))]
-        scripts = tuple(dict.fromkeys([*near, *(one for script in near for one in named_in(script.lowered))]))
+        named = [*named, *(one for called in named if is_pipeline(called.file) for one in named_in(called.lowered))]
+        scripts = tuple(dict.fromkeys([*named, *(one for script in named for one in named_in(script.lowered))]))
         by_name[job.name.lower()] = replace(job, named=tuple(named), scripts=scripts)
     jobs = [replace(job, planners=_planners(job, by_name), weight=_weight(job)) for job in by_name.values()]
     planners = {planner.name for job in jobs for planner in job.planners}
