@@ -28,13 +28,19 @@ def whole_lists(values: Sequence[Value], cuda: Version) -> Iterator[Value]:
         lists = by_file.setdefault(value.place.file, [])
         # One of nvcc's flags is never meant to replace another.
         adds = value.appended or (value.is_flags and len({code.arch for code in value.codes}) == 1)
-        bases = [index for index, earlier in enumerate(lists) if adds and continues(value, earlier)]
+        bases = [index for index, earlier in enumerate(lists) if adds and _can_follow(value, earlier)]
         for index in bases:
             base = lists[index]
             codes = tuple(dict.fromkeys(base.codes + value.codes))
             lists[index] = replace(base, codes=codes, states_ptx=base.states_ptx or value.states_ptx, is_part=True)
         lists += [] if bases else [value]
     return (value for lists in by_file.values() for value in lists)
+
+
+def _can_follow(part: Value, earlier: Value) -> bool:
+    """What an `else` appends never meets the list of its `if`."""
+    opposites = {(text, not wanted) for text, wanted in part.branch.conditions}
+    return continues(part, earlier) and opposites.isdisjoint(earlier.branch.conditions)
 
 
 def gpu_settings(

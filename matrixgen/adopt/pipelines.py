@@ -209,7 +209,7 @@ def _split(source: Source) -> Iterator[Job]:
     heads = re.compile(rf"^{top[1]}([\w-]+):", re.MULTILINE).finditer(source.code, top.start())
     starts = [(source.line_at(match.start()), match[1]) for match in heads]
     for (first, name), (end, _) in pairwise([*starts, (len(source.lines) + 1, "")]):
-        yield Job(source, name, [line for line in lines if first <= line < end], range(1, starts[0][0]))
+        yield Job(source, name, [first, *(line for line in lines if first < line < end)], range(1, starts[0][0]))
 
 
 def _weight(job: Job) -> Weight:

@@ -52,9 +52,9 @@ def of_jobs(jobs: Sequence[Job]) -> Iterator[Listed]:
 
 def _of_job(job: Job) -> Iterator[Listed]:
     yield from _matches(_CIBUILDWHEEL, job.source, job.lines)
+    rows = rows_of(job) or ()
     for place, text in job.numbered(job.own):
         if key := re.search(rf"({_NAME})[\"']?:", text):
-            rows = rows_of(job) or ()
             values = {value for row in rows for name, value in row.items() if name.lower().endswith(key[1])}
             # Some projects list only the minor.
             yield Listed.of(" ".join(f"3.{one}" if "minor" in key[1] else one for one in values), place)
