@@ -17,6 +17,9 @@ from matrixgen.cuda.versions import Version
 from matrixgen.errors import BadValueError, Place
 from matrixgen.render.sync.sources import Source
 
+# A flag or a variable that takes toolkits out of a matrix.
+_LEAVES_OUT = re.compile(r"--(?:filter|exclude|skip)\b|^\W*(?:disabled|excluded|skipped|unsupported)_", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Build:
@@ -58,6 +61,7 @@ def builds_of(job: Job, jobs: Sequence[Job], toolkits: Sequence[Value]) -> list[
     is_called = any(job.source in other.named for other in jobs if other.source != job.source)
     # A value in a branch for one toolkit says that it can be built, not that it is.
     stated = [value for value in toolkits if not value.branch.is_by_toolkit]
+    stated = [value for value in stated if not _LEAVES_OUT.search(value.place.text)]
     if is_called and "inputs." in job.own_text:  # Its own toolkits are defaults and special cases.
         stated = []
     platforms: list[str | None] = [*machines] or [None]

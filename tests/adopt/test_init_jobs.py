@@ -124,6 +124,21 @@ def test_a_script_that_writes_the_matrix_tells_the_machines_toolkits_and_pythons
     assert all(f"from ci/plan.py:{line}\n" in (tmp_path / "matrixgen.toml").read_text() for line in (1, 2, 3))
 
 
+def test_the_toolkits_that_a_job_filters_out_are_not_released(drafted):
+    workflow = """
+        jobs:
+          plan:
+            steps:
+              - run: python plan.py --exclude cuda_version=13.0
+          wheels:
+            runs-on: ubuntu-22.04
+            strategy:
+              matrix: ${{ fromJSON(needs.plan.outputs.rows) }}
+    """
+    script = 'DISABLED_CUDA_VERSIONS = ["12.4"]\nCUDA_VERSIONS = ["12.8"]\n'
+    assert list(drafted({RELEASE: workflow, "plan.py": script})[1]) == ["linux-x86_64-cu128"]
+
+
 def test_the_jobs_whose_files_are_packed_tell_the_platforms(drafted):
     workflow = """
         jobs:
