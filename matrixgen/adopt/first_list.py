@@ -1,12 +1,12 @@
 """Which of a repository's architecture lists is the release's, for one toolkit and platform."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from matrixgen.adopt.draft import Setting, promised_gpus
 from matrixgen.adopt.evidence import Evidence
+from matrixgen.adopt.machines import platform_named
 from matrixgen.adopt.pipelines import Weight
 from matrixgen.adopt.values import Value, continues, toolkit_near
 from matrixgen.cuda import torch
@@ -17,17 +17,6 @@ from matrixgen.cuda.versions import Version
 from matrixgen.render.sync.lists import short_list
 
 _USUAL_GPUS = ["T4", "A100", "H100"]
-_PLATFORM_WORDS = {
-    "windows-x86_64": r"(?<![a-z])win(?:dows|32|64)?(?![a-z])|\.(?:bat|cmd|ps1)\b",
-    "linux-aarch64": r"aarch64|arm64|sbsa|jetson|jetpack|tegra",
-}
-
-
-def platform_named(value: Value) -> str | None:
-    """The platform that a value's file, name or condition speaks of, other than the usual one."""
-    conditions = (text for text, wanted in value.branch.conditions if wanted)
-    text = " ".join([value.place.file, value.name, *conditions]).lower()
-    return next((platform for platform, words in _PLATFORM_WORDS.items() if re.search(words, text)), None)
 
 
 def whole_lists(values: Sequence[Value], cuda: Version) -> Iterator[Value]:
@@ -39,13 +28,19 @@ def whole_lists(values: Sequence[Value], cuda: Version) -> Iterator[Value]:
         lists = by_file.setdefault(value.place.file, [])
         # One of nvcc's flags is never meant to replace another.
         adds = value.appended or (value.is_flags and len({code.arch for code in value.codes}) == 1)
-        bases = [index for index, earlier in enumerate(lists) if adds and continues(value, earlier)]
+        bases = [index for index, earlier in enumerate(lists) if adds and _can_follow(value, earlier)]
         for index in bases:
             base = lists[index]
             codes = tuple(dict.fromkeys(base.codes + value.codes))
             lists[index] = replace(base, codes=codes, states_ptx=base.states_ptx or value.states_ptx, is_part=True)
         lists += [] if bases else [value]
     return (value for lists in by_file.values() for value in lists)
+
+
+def _can_follow(part: Value, earlier: Value) -> bool:
+    """What an `else` appends never meets the list of its `if`."""
+    opposites = {(text, not wanted) for text, wanted in part.branch.conditions}
+    return continues(part, earlier) and opposites.isdisjoint(earlier.branch.conditions)
 
 
 def gpu_settings(
@@ -71,6 +66,7 @@ def gpu_settings(
         named = platform_named(replace(value, place=replace(value.place, file=value.place.file.rpartition(".")[0])))
         return (
             min(weight, Weight.BUILD_FILE),
+            evidence.is_for(value, platform, toolkit.version),
             len(gpus(value)) > 1,
             named in (None, platform),
             near in ((), toolkit.version),
