@@ -85,7 +85,7 @@ def is_in(source: Source, entry: Entry) -> bool:
 def wanted_edits(source: Source, entries: Sequence[Entry]) -> set[Edit]:
     """The edits that the entries ask of a file, without those that would change nothing."""
     edits = (edit for sites in _sites(source, entries).values() for site in sites for edit in site.edits)
-    return {edit for edit in edits if source.text[edit.start : edit.end] != edit.text}
+    return {edit for edit in edits if edit.changes(source.text)}
 
 
 def synced(data: bytes, entries: Sequence[Entry], file: str | None = None) -> bytes:
@@ -116,7 +116,7 @@ def _sites(source: Source, entries: Sequence[Entry]) -> dict[Entry, list[Site]]:
 
 
 def _changes(source: Source, sites: Collection[Site]) -> bool:
-    return any(source.text[edit.start : edit.end] != edit.text for site in sites for edit in site.edits)
+    return any(edit.changes(source.text) for site in sites for edit in site.edits)
 
 
 def _written(source: Source, found: Mapping[Entry, list[Site]]) -> Source:

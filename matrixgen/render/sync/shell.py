@@ -35,10 +35,13 @@ def ends_in_quotes(text: str, quoted: re.Pattern[str] = _QUOTED) -> bool:
     return any(match.end() > len(text) for match in quoted.finditer(f"{text};"))
 
 
+def _quoted_in(source: Source) -> re.Pattern[str]:
+    return _QUOTED_IN_POWERSHELL if source.syntax == "powershell" else _QUOTED
+
+
 @lru_cache(maxsize=2)
 def _quote_edges(source: Source) -> list[int]:
-    quoted = _QUOTED_IN_POWERSHELL if source.syntax == "powershell" else _QUOTED
-    return [edge for match in quoted.finditer(source.code) for edge in match.span()]
+    return [edge for match in _quoted_in(source).finditer(source.code) for edge in match.span()]
 
 
 def _command_before(source: Source, offset: int) -> str:
@@ -84,8 +87,7 @@ def may_be_split(source: Source, offset: int) -> bool:
         return True
     plain = command.replace('\\"', '"').replace("&quot;", '"')
     starts = [match.end() for match in _INNER_COMMAND.finditer(plain)]
-    quoted = _QUOTED_IN_POWERSHELL if source.syntax == "powershell" else _QUOTED
-    return bool(starts) and not ends_in_quotes(plain[starts[-1] :], quoted)
+    return bool(starts) and not ends_in_quotes(plain[starts[-1] :], _quoted_in(source))
 
 
 def _reaches_recipe(source: Source, command: str) -> bool:

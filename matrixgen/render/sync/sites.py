@@ -21,6 +21,9 @@ class Edit(NamedTuple):
     end: int
     text: str
 
+    def changes(self, text: str) -> bool:
+        return text[self.start : self.end] != self.text
+
 
 class Slot(NamedTuple):
     name: str
@@ -64,7 +67,7 @@ def numbers_of(text: str) -> Version:
 def with_edits(text: str, edits: Iterable[Edit]) -> str:
     """Of edits that overlap, only the first is made. Whoever wanted another finds that out on a second look."""
     parts, end = [], 0
-    for edit in sorted({edit for edit in edits if text[edit.start : edit.end] != edit.text}):
+    for edit in sorted({edit for edit in edits if edit.changes(text)}):
         if edit.start >= end:
             parts += [text[end : edit.start], edit.text]
             end = edit.end
