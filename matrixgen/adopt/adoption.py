@@ -1,7 +1,7 @@
 """`scan --adopt`: which values follow the policy from now on, and why the others do not."""
 
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,12 +9,11 @@ from pathlib import Path
 from matrixgen.adopt.covering import Coverer, NewEntry, joined
 from matrixgen.adopt.draft import toml_value
 from matrixgen.adopt.judge import Judge
-from matrixgen.adopt.labels import is_message
-from matrixgen.adopt.scan import Scan
-from matrixgen.adopt.spots import Spot, other_mentions
+from matrixgen.adopt.mentions import mentions
+from matrixgen.adopt.scan import Scan, read_source
+from matrixgen.adopt.spots import Spot
 from matrixgen.adopt.tree import is_program, is_test, is_vendored
 from matrixgen.adopt.values import Value
-from matrixgen.cuda.versions import Version
 from matrixgen.errors import BadValueError, InputError, Place
 from matrixgen.files.paths import project_path
 from matrixgen.policy.adoption import Sync
@@ -25,7 +24,7 @@ from matrixgen.policy.values import service_name
 from matrixgen.render.sync.edits import entries_by_file, entries_of, read_file
 from matrixgen.render.sync.entries import Entry, decoded, synced
 from matrixgen.render.sync.lists import short_list
-from matrixgen.render.sync.sites import Site, Span
+from matrixgen.render.sync.sites import Site, overlaps
 from matrixgen.render.sync.sources import Source
 from matrixgen.render.sync.stale import lines_with_build_numbers
 
@@ -43,17 +42,20 @@ class Adoption:
 
 def adopt(project: Project, found: Scan, root: Path) -> list[Adoption]:
     """Append the entries to the policy. `root` is the folder that was scanned, which lies in the project."""
-    by_file: dict[str, list[Value]] = {}
+    by_path: dict[str, list[Value]] = {}
     for value in (*found.values, *found.majors):
-        by_file.setdefault((root / value.place.file).relative_to(project.root).as_posix(), []).append(value)
+        by_path.setdefault(value.place.file, []).append(value)
     names = {part for path in found.paths for part in path.split("/")}
     existing = entries_by_file(entries_of(project), project.root)
     adoptions = []
-    for file, values in by_file.items():
+    for path in found.paths:
+        file, values = (root / path).relative_to(project.root).as_posix(), by_path.get(path, [])
         try:
             _require_syncable(file)
+            if not values and not _has_mentions(project, root, path):
+                continue
             data = read_file(project.root, file)
-            adoption = _adoption(decoded(data, file), Judge(project, values, names), existing.get(file, ()))
+            adoption = _adoption(decoded(data, file), path, Judge(project, values, names), existing.get(file, ()))
             _require_no_change(project, adoption, data)
         except (BadValueError, InputError) as error:
             adoption = Adoption(file, [(value, _sentence(error)) for value in values])
@@ -61,6 +63,14 @@ def adopt(project: Project, found: Scan, root: Path) -> list[Adoption]:
     if tables := [_assignments(one.file, entry) for one in adoptions for entry in one.entries]:
         add_tables(project, "sync", tables)
     return adoptions
+
+
+def _has_mentions(project: Project, root: Path, path: str) -> bool:
+    """Only in a file that `scan` reads."""
+    with suppress(OSError):
+        source = read_source(root, path)
+        return source is not None and any(mentions(source, project.targets, ()))
+    return False
 
 
 def _require_no_change(project: Project, adoption: Adoption, data: bytes) -> None:
@@ -105,13 +115,14 @@ def _assignments(file: str, entry: NewEntry) -> list[str]:
     return [f"{key} = {toml_value(value)}" for key, value in (keys | more).items() if value]
 
 
-def _adoption(source: Source, judge: Judge, existing: Iterable[Entry]) -> Adoption:
+def _adoption(source: Source, shown: str, judge: Judge, existing: Iterable[Entry]) -> Adoption:
+    """`shown` is the file's name for `scan`, which starts at the folder that it read."""
     taken = [(edit.start, edit.end) for entry in existing for site in _sites(entry, source) for edit in site.edits]
     left: list[tuple[Value, str]] = []
     spots_of: dict[Value, list[Spot]] = {}
     for value in judge.values:
         try:
-            spots_of[value] = [spot for spot in judge.spots(source, value) if not _overlaps(spot.span, taken)]
+            spots_of[value] = [spot for spot in judge.spots(source, value) if not overlaps(spot.span, taken)]
         except BadValueError as error:
             left.append((value, _sentence(error)))
     owners = {spot.start: value for value, spots in spots_of.items() for spot in spots}
@@ -122,40 +133,20 @@ def _adoption(source: Source, judge: Judge, existing: Iterable[Entry]) -> Adopti
     adopted = []
     for value, spots in spots_of.items():
         own = [spot for spot in spots if source.line_at(spot.start) >= value.place.line]
-        if not all(_overlaps(spot.span, covered) for spot in own):
+        if not all(overlaps(spot.span, covered) for spot in own):
             left.append((value, "Its line has no text that an entry could find it by."))
         elif own:
             adopted.append(value)
-    if source.syntax != "docs":
-        known = {value.place.line for value in judge.values}
-        left += _left_mentions(source, {site.old_cuda[:2] for site in sites}, [*covered, *taken], known)
-    # As `scan` names the file, which is from the folder that it read.
-    shown = judge.values[0].place.file
+    told = {value.place.line for value, _ in left}
+    left += (
+        one for one in mentions(source, judge.project.targets, [*covered, *taken]) if one[0].place.line not in told
+    )
     left = [(replace(value, place=replace(value.place, file=shown)), reason) for value, reason in left]
     by_hand = [replace(source.place(line), file=shown) for line in lines_with_build_numbers(source, sites)]
     return Adoption(source.file, sorted(left, key=lambda one: one[0].place.line), adopted, entries, by_hand)
-
-
-def _left_mentions(
-    source: Source, toolkits: Iterable[Version], covered: Sequence[Span], known_lines: Collection[int]
-) -> Iterator[tuple[Value, str]]:
-    """A test such as `if: matrix.cuda == '12.8'` sets nothing, but once the value has moved it is never true."""
-    for toolkit in sorted(one for one in toolkits if len(one) == 2):
-        mentions = {
-            source.line_at(match.start()): match
-            for match in other_mentions(source, toolkit)
-            if not _overlaps(match.span(), covered) and not is_message(source, match.start())
-        }
-        for line in sorted(mentions.keys() - known_lines):
-            value = Value(source.place(line), "cuda", source.text[slice(*mentions[line].span())], version=toolkit)
-            yield value, "It is in a condition or a name, or is another program's, so a bump leaves it as it is."
 
 
 def _sites(entry: Entry, source: Source) -> list[Site]:
     with suppress(BadValueError):
         return entry.sites(source)
     return []
-
-
-def _overlaps(span: Span, others: Iterable[Span]) -> bool:
-    return any(start < span[1] and span[0] < end for start, end in others)

@@ -13,13 +13,17 @@ from matrixgen.cuda.versions import Version, at_precision
 from matrixgen.render.sync.sources import Source
 
 _REACH = 400  # Lines above a value.
+_STEP_REACH = 10
 _IF = re.compile(r"[\s})-]*(?:(else\s*if|elif)|(if)|(else))\b", re.IGNORECASE)
 _NEXT_BRANCH = re.compile(r"(?<=.)[;})]\s*(?=el(?:se|if))", re.IGNORECASE)
 _TOOLKIT = r"(?:cu|cuda[-_]?)?(?:(?:9|1[0-9])\.[0-9x*](?:\.[0-9*])?|1[0-9][0-9*]|1[0-9]\*)\*?"
 # The label of a shell's case, or the key of a row in a table by toolkit.
 _LABEL = re.compile(
     rf"""\s*((?:["']?{_TOOLKIT}["']?\s*\|?\s*)+)\)|\s*\[?["']({_TOOLKIT})["']\]?\s*[:=]|\s*({_TOOLKIT}):(?:\s|$)"""
+    r"|\s*\((1[0-9], *[0-9])\):"
 )
+# A function for one toolkit, such as install_128.
+_FUNCTION = re.compile(r"\s*(?=function |def |[\w-]+ *\(\))(?:\w+ )?[\w-]*[A-Za-z_-](1[0-3][_-]?[0-9])\b")
 _ABOUT_CUDA = re.compile(r"cuda|\bcu_?v|nvcc|toolkit|ctk|bare_metal|\bcu1[0-9]", re.IGNORECASE)
 _VERSION = re.compile(r"(?<![0-9.])(?:(1[0-9])([0-9])|(9|1[0-9])(?:(?:\\?\.|, *)([0-9]))?)(?![0-9])")
 _SIGNS: dict[str, Callable[[Version, Version], bool]] = {
@@ -89,7 +93,15 @@ def branch_at(source: Source, line: int, column: int = 0) -> Branch:
     if column and _IF.match(lines[-1]):
         indent = " " * _indent(lines[-1])
         lines[-1:] = [indent + one for one in _NEXT_BRANCH.split(lines[-1][:column].lstrip())]
-    return Branch(tuple(_conditions(lines)))
+    later = _later_condition(source, line) if source.syntax == "yaml" else ()
+    return Branch((*_conditions(lines), *later))
+
+
+def _later_condition(source: Source, line: int) -> Iterator[tuple[str, bool]]:
+    """A CI step's `if` holds for its first line too."""
+    lines = source.code[source.span_of(line)[0] : source.span_of(min(line + _STEP_REACH, len(source.lines)))[1]]
+    if step := re.match(r"( *)- .*\n(?:\1  .*\n)*?\1  (if:.*)", lines):
+        yield step[2], True
 
 
 def _indent(line: str) -> int:
@@ -107,6 +119,8 @@ def _conditions(lines: list[str]) -> Iterator[tuple[str, bool]]:
             depth, in_chain = _indent(text), bool(head and not head[2])
             if label := _LABEL.match(text):
                 yield f"cuda == {next(filter(None, label.groups())).replace('|', ' ')}", True
+            elif function := _FUNCTION.match(text):
+                yield f"cuda == {re.sub('[_-]', '', function[1])}", True
             elif head and not head[3]:
                 yield _condition(lines, index), True
         elif head and text.lstrip().startswith("if:"):  # A CI step's own condition.

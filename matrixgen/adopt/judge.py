@@ -5,18 +5,24 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from matrixgen.adopt.archs import CMAKE_NAMES, TORCH_NAME
 from matrixgen.adopt.covering import When
 from matrixgen.adopt.draft import toolkit_ranges
 from matrixgen.adopt.findings import drift, has_version
+from matrixgen.adopt.identifiers import is_identifier
 from matrixgen.adopt.spots import Spot, cuda_spots, cudnn_spots, list_spots
 from matrixgen.adopt.values import Value, continues, toolkit_near
 from matrixgen.cuda.codes import Code
-from matrixgen.cuda.versions import VersionRange, dotted
+from matrixgen.cuda.versions import Version, VersionRange, dotted
 from matrixgen.errors import BadValueError
 from matrixgen.policy.project import Project, Target
+from matrixgen.render.sync.lists import items_of
 from matrixgen.render.sync.sources import Source
 
 _WINDOWS_ONLY = ("batch", "powershell")
+_RELEASE = re.compile(r"\w==[0-9]|[0-9](?:\+|%2B)cu[0-9]")
+_BOUND = re.compile(r"(?i)(?=.*cu)(?:.*[_-])?(?:min|max|minimum|maximum|oldest|lowest)(?![a-z])")
+_DEFINED = re.compile(r"\s*(?:(?:export|set|ARG|ENV) )?(?:set\()?([\w-]+)(?: ?[=:]| \"?[0-9])")
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Judge:
             raise BadValueError(cause)
         if value.place.line > len(source.lines):
             raise BadValueError("its lines end in a bare carriage return")
+        _require_neutral_name(source, value)
         targets = self._targets(source, value)
         if value.kind == "archs":
             return list_spots(source, value, targets, self._earlier_codes(value, targets) if value.is_part else ())
@@ -46,14 +53,20 @@ class Judge:
         return spots
 
     def _reason_to_leave(self, value: Value) -> str | None:
-        rows = {one.place.line for one in self.values if one.in_table and one.kind == value.kind}
-        if value.in_table and (len(rows) > 1 or value.kind == "archs"):
+        rows = {one.place.line for one in self.values if _is_in_table(one) and one.kind == value.kind}
+        if _is_in_table(value) and (len(rows) > 1 or value.kind == "archs"):
             return "it is in a table, which may tell of past releases; a block keeps a support table current"
-        if value.in_docs and re.search(r"\w==[0-9]", value.place.text) and value.text.startswith("cu"):
+        if value.in_docs and _RELEASE.search(value.place.text) and value.text.startswith("cu"):
             return "the page pins a release there, which another toolkit may not have"
         beside = (one for one in self.values if one.place.line == value.place.line and one.kind == value.kind)
         if value.version and sum(bool(drift(one, self.project.targets)) for one in beside) > 2:
             return "it is one of many on its line that no target has, as in a list of all that are supported"
+        namesakes = [one for one in self.values if one.name == value.name and one.kind == value.kind]
+        others = {one.version[:2] for one in namesakes if one.version and drift(one, self.project.targets)}
+        if value.name and len(others) > 2 and not value.in_docs and not value.branch.is_by_toolkit:
+            return "its file gives that name many versions that no target has, as in a list of all that are supported"
+        if value.codes and not value.is_part and _is_one_gpu(value):
+            return "it is one GPU, under a name that may not take a list"
         if value.unquoted:
             return "it needs quotes first"
         admitted = sum(value.branch.admits(toolkit.version) for toolkit in self.project.catalog.toolkits)
@@ -68,10 +81,14 @@ class Judge:
         parts = [one for one in self.values if one.is_part and continues(one, value)]
         chains = {tuple(one for one in parts if one.branch.admits(target.cuda)) for target in targets}
         if not value.appended or any(chain[-1] != value for chain in chains):
-            raise BadValueError("it is an early part of a list that is built by appending; only the last can follow")
+            raise BadValueError(
+                "it is an early part of a list that is built by appending, which a bump leaves as it is"
+            )
         # A part that is not appended starts the list anew.
         starts = [one for chain in chains for one in chain if not one.appended]
-        if len(chains) > 1 or len(starts) != 1 or any(_is_optional(one) for chain in chains for one in chain):
+        # nvcc's flags are mostly appended to other flags, so their list need not have a start.
+        has_one_start = len(starts) == 1 or (value.is_flags and not starts)
+        if len(chains) > 1 or not has_one_start or any(_is_optional(one) for chain in chains for one in chain):
             raise BadValueError("it ends a list that is built by appending, whose other parts are not always the same")
         without = tuple(sorted({code for one in chains.pop()[:-1] for code in one.codes}))
         if not all(set(without) < set(target.codes) for target in targets):
@@ -83,7 +100,7 @@ class Judge:
         targets = [target for target in self.project.targets if value.branch.admits(target.cuda)]
         if not targets:
             raise BadValueError("it is in a branch for a toolkit that no target has")
-        if value.kind != "cuda" and not value.branch.is_by_toolkit and (near := toolkit_near(value, self.values)):
+        if value.kind != "cuda" and not value.branch.is_by_toolkit and (near := self._toolkit_near(value)):
             targets = [target for target in targets if target.cuda[: len(near)] == near]
             if not targets:
                 raise BadValueError(f"it goes with CUDA {dotted(near)}, which no target has")
@@ -91,11 +108,20 @@ class Judge:
         windows_differs = {_facts(target) for target in on_windows} != {_facts(target) for target in targets}
         return on_windows if source.syntax in _WINDOWS_ONLY and on_windows and windows_differs else targets
 
+    def _toolkit_near(self, value: Value) -> Version:
+        """A toolkit that is set on a condition, however its line says so, is not that of the whole file."""
+        chosen = (one for one in self.values if not re.search(r"\sif\s.*\selse\s", one.place.text))
+        return toolkit_near(value, chosen)
+
     def _file_named(self, source: Source, spot: Spot) -> str | None:
         before = re.split(r"[^\w.+-]", source.text[max(0, spot.start - 100) : spot.start])[-1]
         after = re.split(r"[^\w.+-]", source.text[spot.end : spot.end + 100])[0]
         name = before + source.text[spot.start : spot.end] + after
-        return name if name in self.file_names and name != source.text[spot.start : spot.end] else None
+        if name == source.text[spot.start : spot.end]:
+            return None
+        if source.text.startswith(tuple("$%{<*"), spot.end + len(after)):  # A script fills in the rest.
+            return min((one for one in self.file_names if one.startswith(name)), default=None)
+        return name if name in self.file_names else None
 
     def when(self, spot: Spot, value: Value) -> When:
         picked = _fewest_axes(spot.targets, self.project.targets)
@@ -120,6 +146,29 @@ def _fewest_axes(chosen: Collection[Target], targets: Sequence[Target]) -> dict[
         if all((one in chosen) == all(axes[one][name] in picked[name] for name in some) for one in targets):
             return picked
     raise BadValueError("no `when` selects its targets")
+
+
+def _require_neutral_name(source: Source, value: Value) -> None:
+    """Beside CUDA128=... or image_cu128: ..., another toolkit gets a line of its own."""
+    name = _DEFINED.match(source.code, *source.span_of(value.place.line))
+    if not name or not value.version or value.in_docs:
+        return
+    if _BOUND.match(name[1]):
+        raise BadValueError(f"it is the value of {name[1]}, which is a limit")
+    if value.kind == "cuda" and len(value.version) > 1:
+        own = re.compile(_in_own_name(value)).search(source.code, *name.span(1))
+        if own and is_identifier(source, *own.span()):
+            raise BadValueError(f"it is the value of {name[1]}, which is named after that toolkit")
+
+
+def _is_in_table(value: Value) -> bool:
+    """Be it under a heading that says CUDA or not."""
+    return value.in_table or (value.in_docs and value.place.text.lstrip().startswith("|"))
+
+
+def _is_one_gpu(value: Value) -> bool:
+    is_known = value.is_flags or value.name in (*CMAKE_NAMES, TORCH_NAME)
+    return not is_known and len(items_of("", value.text)) == 1 and not re.search(r"(?i)s(?![a-z])|list", value.name)
 
 
 def _is_optional(part: Value) -> bool:

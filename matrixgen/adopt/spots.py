@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from matrixgen.adopt.archs import CMAKE_NAMES, TORCH_NAME
+from matrixgen.adopt.branches import branch_at
+from matrixgen.adopt.findings import drift
 from matrixgen.adopt.identifiers import is_identifier
 from matrixgen.adopt.labels import labels_at
 from matrixgen.adopt.lookalikes import is_lookalike
@@ -20,11 +22,13 @@ from matrixgen.render.sync.sources import Source
 
 # A remark with one of these words tells a limit or the past, which a bump does not change.
 _TIMELESS = re.compile(
-    r"[<>+]|\b(?:since|from|before|after|until|later|newer|older|above|below|least|up|only|not|no|needs?|requires?)\b",
+    r"[<>+]|\b(?:since|from(?! the\b)|before|after|until|later|newer|older|above|below|least|up|only|not|no"
+    r"|needs?|requires?)\b",
     re.IGNORECASE,
 )
 _REMARK = re.compile(r"\s*(?:#|@?rem\b|::|//|<!--|(?:- )?(?:name|displayName):)", re.IGNORECASE)
 _REMARK_REACH = 8
+_FLAG = r"--?(?:gencode|generate-code)"
 
 
 class Spot(NamedTuple):
@@ -54,6 +58,10 @@ def list_spots(source: Source, value: Value, targets: Sequence[Target], without:
         )
         if agreeing:
             return [Spot(start, match.end(), f"{{{name}}}", agreeing, _separator(source, value, name, match), without)]
+    if value.is_part:
+        raise BadValueError("it ends a list that is built by appending, and the whole is not its targets' list")
+    if drift(value, targets):
+        raise BadValueError("only targets that this place is not for have that list")
     raise BadValueError("no placeholder writes the list of this place's targets as it stands here")
 
 
@@ -78,10 +86,7 @@ def _separator(source: Source, value: Value, name: str, match: re.Match[str]) ->
         return None
     before = source.line_before(match.start())
     if name == "arch_gencodes" and match[0].startswith("arch="):
-        flag = re.search(r"(?<![\"'])--?(?:gencode|generate-code)[ =]\Z", before)
-        if not flag:
-            raise BadValueError("it is one flag, which does not show how a second would be added")
-        return f" {flag[0]}"
+        return _flag_separator(before)
     if item := re.search(r"""(?:\[|=\()\s*(["']?)\Z""", before):
         return f"{item[1]}{', ' if '[' in item[0] else ' '}{item[1]}"
     if value.appended:
@@ -93,6 +98,17 @@ def _separator(source: Source, value: Value, name: str, match: re.Match[str]) ->
     return " " if source.syntax == "cmake" and re.search(r"(?i)\b(?:set|list)\([\w ]* \Z", before) else None
 
 
+def _flag_separator(before: str) -> str | None:
+    """None where a statement takes one string, so that a bump which adds a flag stops and asks for a statement."""
+    if flag := re.search(rf"(?<![\"']){_FLAG}[ =]\Z", before):
+        return f" {flag[0]}"
+    if item := re.search(rf"""\[[^][()]*?((["']){_FLAG}(?:=|\2, *\2))\Z""", before):
+        return f"{item[2]}, {item[1]}"
+    if not re.search(rf"""["'](?:{_FLAG}=)?\Z""", before):
+        raise BadValueError("it is one flag, which does not show how a second would be added")
+    return None
+
+
 def cuda_spots(source: Source, value: Value, targets: Sequence[Target]) -> list[Spot]:
     """`targets` all have the value's toolkit."""
     line, chosen = value.place.line, frozenset(targets)
@@ -102,27 +118,32 @@ def cuda_spots(source: Source, value: Value, targets: Sequence[Target]) -> list[
     spots = list(_toolkit_spots(source, line, targets, bare=value.text.isdigit()))
     for above in range(max(1, line - _REMARK_REACH), line):
         text = source.lines[above - 1]
-        if _REMARK.match(text) and not _TIMELESS.search(re.sub("<!--|-->", "", text)):
+        if _REMARK.match(text) and not _is_timeless(text) and not _is_for_one_toolkit(source, above):
             remarks = _toolkit_spots(source, above, targets, bare=False)
-            spots += (one for one in remarks if re.search(r"(?i)cuda[ _-]?\Z", source.text[: one.start][-5:]))
+            spots += (one for one in remarks if _is_named_cuda(source, one))
     start, end = source.span_of(line)
     classifier = re.compile(rf"(?<=CUDA :: ){value.version[0]}(?= :: )").finditer(source.text, start, end)
     return [*spots, *(Spot(*match.span(), "{cuda_major}", chosen) for match in classifier)]
 
 
+def _is_timeless(remark: str) -> bool:
+    """A line that is commented out is a part of the past too."""
+    return bool(_TIMELESS.search(re.sub("<!--|-->", "", remark)) or re.search(r"\w=|://", remark))
+
+
+def _is_for_one_toolkit(source: Source, line: int) -> bool:
+    """The name of a CI step that runs for one toolkit alone stays with that step."""
+    return branch_at(source, line).is_by_toolkit
+
+
+def _is_named_cuda(source: Source, spot: Spot) -> bool:
+    before = source.text[max(0, spot.start - 30) : spot.start]
+    return spot.template == "{cuda_tag}" or bool(re.search(r"(?i)cuda(?: toolkit)?(?: version)?[ _-]?\Z", before))
+
+
 def _require_usual_spelling(value: Value) -> None:
     if re.search(r",|^[0-9]{4}$", value.text):
         raise BadValueError("it is a tuple or four digits in a row, which a bump leaves as they are")
-
-
-def other_mentions(source: Source, toolkit: Version) -> Iterator[re.Match[str]]:
-    """Where code that speaks of CUDA has the toolkit in any spelling, be it in a condition or a name."""
-    major, minor = toolkit[:2]
-    spelled = rf"(?<![0-9])(?<![0-9]\.){major}[._-]{minor}(?![0-9])|cu(?:da)?[-_]?{major}{minor}(?![0-9])"
-    for match in re.finditer(spelled, source.lowered):
-        line = source.lowered[slice(*source.span_of(source.line_at(match.start())))]
-        if re.search(r"cuda|cu_|cu1", line) and not re.search(r"[<>]=? |greater|less|-[gl][et]\b", line):
-            yield match
 
 
 def _toolkit_spots(source: Source, line: int, targets: Sequence[Target], bare: bool) -> Iterator[Spot]:

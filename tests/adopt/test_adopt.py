@@ -188,7 +188,7 @@ def test_a_file_with_two_toolkits_gets_each_value_in_its_own_place(adopt, bump, 
 def test_a_list_in_a_branch_stays_with_that_branchs_toolkits(adopt, bump, read):
     script = 'if [[ $CUDA == 12.6* ]]; then\n  CUDAARCHS="{}"\n  KIT=/opt/cuda-12.6\nelse\n  CUDAARCHS="{}"\nfi\n'
     left = adopt({"a.sh": script.format("75-real;80", "75-real;80")}, TWO)["left"]
-    assert [(value["line"], "branch" in value["reason"]) for value in left] == [(3, True)]
+    assert [(value["line"], "branch" in value["reason"]) for value in left] == [(1, False), (3, True)]
     assert bump(("[[sync]]", '[[override]]\nwhen.cuda = "13"\ngpus.archs = "90"\n[[sync]]')).status == 0
     assert read(["a.sh"]) == {"a.sh": script.format("75-real;80", "90").encode()}
     assert "matches no target" in bump(('"12.6.3"', '"12.8.1"')).err
@@ -224,12 +224,15 @@ def test_what_is_left_is_listed_with_its_reason(adopt, tmp_path, name, text, wor
     assert all(words in value["reason"] for value in result["left"])
 
 
-def test_a_condition_is_listed_and_a_jobs_name_stays_whole(adopt, bump, read):
+def test_a_condition_is_listed_and_a_jobs_name_stays_whole(adopt, bump, cli, files, read):
     workflow = (
-        "jobs:\n  build_cu128:\n    cuda: '{}'\n  upload:\n    needs: [build_cu128]\n    if: matrix.cuda == '12.8.1'\n"
+        "jobs:\n  build_cu128:\n    cuda: '{}'\n  upload:\n    needs: [build_cu128]\n    if: matrix.cuda == '{}'\n"
     )
-    assert [value["line"] for value in adopt({"a.yml": workflow.format("12.8.1")})["left"]] == [2, 5, 6]
-    assert (bump(("12.8.1", "12.9.1")).status, read(["a.yml"])) == (0, {"a.yml": workflow.format("12.9.1").encode()})
+    assert [value["line"] for value in adopt({"a.yml": workflow.format("12.8.1", "12.8.1")})["left"]] == [2, 5, 6]
+    refused = bump(("12.8.1", "12.9.1"))
+    assert (refused.status, "a.yml:6" in refused.err, "tests for CUDA 12.8" in refused.err) == (2, True, True)
+    files({"a.yml": workflow.format("12.8.1", "12.9.1")})
+    assert (cli("render").status, read(["a.yml"])) == (0, {"a.yml": workflow.format("12.9.1", "12.9.1").encode()})
 
 
 def test_a_password_is_not_copied_into_the_policy(adopt, tmp_path):

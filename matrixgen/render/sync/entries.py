@@ -12,6 +12,7 @@ from matrixgen.policy.adoption import Sync
 from matrixgen.policy.project import Project, Target
 from matrixgen.policy.variables import variables_of
 from matrixgen.render.sync.blocks import block_site
+from matrixgen.render.sync.companions import outdated_companions
 from matrixgen.render.sync.contents import assignments, support_tables
 from matrixgen.render.sync.keys import key_site
 from matrixgen.render.sync.lines import Pattern, line_sites
@@ -46,7 +47,9 @@ class Entry:
     def sites(self, source: Source) -> list[Site]:
         sync, targets = self.sync, self.targets
         if not targets:
-            advice = "correct it; or remove the entry, and run `matrixgen scan --adopt`"
+            advice = (
+                "name the toolkit that takes the old one's place; or remove the entry, and run `matrixgen scan --adopt`"
+            )
             raise BadValueError("the `when` of this entry matches no target", advice)
         if sync.block and source.syntax == "docs":
             return [block_site(source, sync.block, support_tables(source.file, self.project, targets, self.shadows))]
@@ -95,7 +98,8 @@ def synced(data: bytes, entries: Sequence[Entry], file: str | None = None) -> by
     blocks = [entry for entry in entries if entry.sync.block]
     source = _written(source, _sites(source, blocks))
     found = _sites(source, [entry for entry in entries if not entry.sync.block])
-    if problems := list(stale_remains(source, [site for sites in found.values() for site in sites])):
+    sites = [site for own in found.values() for site in own]
+    if problems := [*stale_remains(source, sites), *outdated_companions(source, sites)]:
         raise InputError(*problems)
     result = _written(source, found)
     if problems := [problem for entry in entries if (problem := _second_look(entry, result))]:

@@ -109,10 +109,12 @@ def line_sites(source: Source, sync: Sync, values: Mapping[str, str], other_tool
     found = find_sites(source, pattern, sync.after)
     own = [site for site in found if is_for(site, _cuda_ranges(sync))]
     if sync.after:
-        sites = (own or found)[: sync.count]
-    else:
+        sites = (own or _behind(found, sync.count, other_toolkits) or found)[: sync.count]
+    elif sync.nth or (len(own) != sync.count and len(found) == sync.count):
         # Where the count fits only with the others, the file is behind the policy.
-        sites = found if sync.nth or (len(own) != sync.count and len(found) == sync.count) else own
+        sites = found
+    else:
+        sites = own or _behind(found, sync.count, other_toolkits)
     if len(sites) != sync.count:
         raise _miscount(source, sync, sites or found)
     sites = [sites[sync.nth - 1]] if sync.nth else sites
@@ -124,6 +126,16 @@ def line_sites(source: Source, sync: Sync, values: Mapping[str, str], other_tool
     for slot in (slot for site in sites for slot in site.slots if slot.new != slot.old):
         require_safe(source, slot, values[slot.name])
     return sites
+
+
+def _behind(found: Sequence[Site], count: int, other_toolkits: Sequence[Version]) -> list[Site]:
+    """The places of the toolkit that has left the policy, for an entry whose `when` now names its successor."""
+    by_toolkit: dict[Version, list[Site]] = {}
+    for site in found:
+        if site.old_cuda and site.old_cuda[:2] not in _starts(other_toolkits):
+            by_toolkit.setdefault(site.old_cuda[:2], []).append(site)
+    fitting = [sites for sites in by_toolkit.values() if len(sites) == count]
+    return fitting[0] if len(fitting) == 1 else []
 
 
 def _starts(toolkits: Sequence[Version]) -> set[Version]:

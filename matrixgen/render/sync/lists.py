@@ -109,4 +109,7 @@ def rewritten(name: str, old: str, value: str, separator: str | None, without: S
         return old
     if name == "arch_gencodes" and old.startswith("compute_"):
         return re.sub("arch=|code=", "", value)
-    return (separator or found or (" -gencode " if name == "arch_gencodes" else ";")).join(value.split(";"))
+    # An item that repeats an earlier part does no harm, and is the user's to remove.
+    repeated = [item for item in items_of(name, old) if item in _items_for(name, without)]
+    between = separator or found or (" -gencode " if name == "arch_gencodes" else ";")
+    return between.join([*repeated, *value.split(";")])

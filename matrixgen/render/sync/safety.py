@@ -39,9 +39,23 @@ def require_safe(source: Source, slot: Slot, value: str) -> None:
         raise BadValueError(f"{{{slot.name}}} is {value!r}, which could break the text {where}", "use a block or a key")
     if "\n" in slot.old and slot.old != source.code[slot.start : slot.end]:
         raise BadValueError(f"the comments inside the list {where} would be lost", "move them above the list")
+    if _outgrows_argument(source, slot):
+        flags = [item for item in items_of(slot.name, slot.new) if item not in items_of(slot.name, slot.old)]
+        advice = "add a statement for each by hand, remove this entry, and run `matrixgen scan --adopt`"
+        raise BadValueError(f"the string {where} holds one flag, and cannot take {' and '.join(flags)}", advice)
     if _changes_type(source, slot) or _would_be_split(source, slot):
         advice = f"put them around the value there, and around {{{slot.name}}}"
         raise BadValueError(f"{slot.new} needs quotes {where}", advice)
+
+
+def _outgrows_argument(source: Source, slot: Slot) -> bool:
+    """A flag that has its quotes to itself, as in flags.append("arch=..."), reaches nvcc as one argument."""
+    if slot.name != "arch_gencodes" or not (between := separator_of(slot.name, slot.new)):
+        return False
+    quote = source.code[slot.end : slot.end + 1]
+    is_alone = quote in ("'", '"') and re.search(rf"{quote}(?:--?[\w-]+=)?\Z", source.line_before(slot.start))
+    is_argument = source.syntax == "python" or source.line_before(slot.start).endswith(quote)
+    return bool(is_alone) and is_argument and quote not in between and not separator_of(slot.name, slot.old)
 
 
 def _would_be_split(source: Source, slot: Slot) -> bool:

@@ -64,6 +64,17 @@ def numbers_of(text: str) -> Version:
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
+def toolkit_pattern(toolkit: Version) -> str:
+    """A toolkit's major and minor in lower case text, as in 12.8, 12-8, cu128 or "128"."""
+    major, minor = toolkit[:2]
+    apart = rf"(?<![0-9])(?<![0-9]\.){major}[._-]{minor}"
+    return rf"""(?:{apart}|(?:cu|cuda[-_]?|(?<=["'=])){major}{minor})(?![0-9])"""
+
+
+def overlaps(span: Span, others: Iterable[Span]) -> bool:
+    return any(start < span[1] and span[0] < end for start, end in others)
+
+
 def with_edits(text: str, edits: Iterable[Edit]) -> str:
     """Of edits that overlap, only the first is made. Whoever wanted another finds that out on a second look."""
     parts, end = [], 0

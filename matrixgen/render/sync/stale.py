@@ -6,8 +6,9 @@ from functools import cache
 
 from matrixgen.cuda.versions import Version, dotted
 from matrixgen.errors import Problem
+from matrixgen.render.sync.companions import number_beside
 from matrixgen.render.sync.lists import SPELLINGS
-from matrixgen.render.sync.sites import Edit, Site, Slot, Span, numbers_of, with_edits
+from matrixgen.render.sync.sites import Edit, Site, Slot, Span, numbers_of, toolkit_pattern, with_edits
 from matrixgen.render.sync.sources import Source
 
 # In the text that these patterns read, a site's own slots are \0, and whatever else is synced is \1.
@@ -17,6 +18,8 @@ _BUILD_NUMBER = re.compile(
     r"|([0-9]+(?:\.[0-9]+)+)(?:-[0-9]+)?\+cuda\0"  # NCCL's build for one toolkit
     r"|\0\S*@(sha256:[0-9a-f]{0,8})"  # an image's digest, which outranks its tag
 )
+# A release that was built for the old toolkit may not exist for the new one.
+_PINNED_RELEASE = re.compile(r"\0x?(?:\[[\w,]*\])?==([0-9]+(?:\.[0-9]+)+)|==([0-9][\w.]*)\+\0")
 # From CUDA 13 on, these wheels have no -cu13 in their names.
 _RENAMED_WHEEL = re.compile(
     r"(nvidia[-_](?:cuda[-_][a-z_-]+|cublas|cufft|cufile|curand|cusolver|cusparse|npp|nvjitlink|nvjpeg|nvtx))[-_]cu\0"
@@ -75,35 +78,42 @@ def _moves(site: Site) -> Iterator[tuple[str, Version, Version]]:
 def _spellings(name: str, old: Version, new: Version) -> Iterator[str]:
     """Patterns for those parts of the old version that the new one does not share."""
     length = next((length for length in range(2, len(old) + 1) if old[:length] != new[:length]), 0)
-    if length:
-        yield rf"(?<![0-9])(?<![0-9]\.){'[._-]'.join(map(str, old[:length]))}(?![0-9])(?:\.[0-9]+)*"
     if length == 2 and name == "CUDA":
-        yield rf"""(?:cu|cuda[-_]?|(?<=["'=])){old[0]}{old[1]}(?![0-9])"""
+        yield rf"{toolkit_pattern(old)}(?:\.[0-9]+)*"
+    elif length:
+        yield rf"(?<![0-9])(?<![0-9]\.){'[._-]'.join(map(str, old[:length]))}(?![0-9])(?:\.[0-9]+)*"
     if old[0] != new[0] and name in _MAJOR_AFTER:
         yield rf"(?<![a-z])(?:lib)?(?:{_MAJOR_AFTER[name]}){old[0]}(?![0-9])"
 
 
-def _build_number(around: str) -> str | None:
-    match = _BUILD_NUMBER.search(around)
+def _as_item(toolkit: Version) -> str:
+    """A pattern for the toolkit as an item of a list."""
+    return rf"""[\[,]\s*["']?{toolkit_pattern(toolkit)}[.0-9]*["']?\s*[\],]"""
+
+
+def _number_in(around: str, kind: re.Pattern[str]) -> str | None:
+    match = kind.search(around)
     return next(filter(None, match.groups())) if match else None
 
 
 def lines_with_build_numbers(source: Source, sites: Sequence[Site]) -> Iterator[int]:
     """Those on which a bump of the toolkit will need a number from the user."""
     for line in _lines(source, sites):
-        if any(len(site.old_cuda) > 1 and _build_number(line.around(site)) for site in line.sites):
+        arounds = [line.around(site) for site in line.sites if len(site.old_cuda) > 1]
+        is_on_line = any(_number_in(one, kind) for one in arounds for kind in (_BUILD_NUMBER, _PINNED_RELEASE))
+        if is_on_line or (arounds and number_beside(source, line.number, "CUDA")):
             yield line.number
 
 
 def stale_remains(source: Source, sites: Sequence[Site]) -> Iterator[Problem]:
     """For the file before it is written. Once a line has been changed by hand, no site on it moves, and it passes."""
     for line in _lines(source, sites):
-        if cause := next(_causes(line), None):
+        if cause := next(_causes(source, line), None):
             advice = "change this line by hand and render again, or let a [[sync]] entry cover all of it"
             yield Problem(cause, advice, source.place(line.number))
 
 
-def _causes(line: _Line) -> Iterator[str]:
+def _causes(source: Source, line: _Line) -> Iterator[str]:
     # A file on one line may have many sites, which nearly all move alike.
     in_rest = cache(lambda pattern: re.search(pattern, line.rest, re.IGNORECASE))
     for site in line.sites:
@@ -115,8 +125,16 @@ def _causes(line: _Line) -> Iterator[str]:
                     yield f"{would} keep {match[0]}"
             if name == "CUDA" and old[0] < 13 <= new[0] and (match := _RENAMED_WHEEL.search(around)):
                 yield f"{would} name a wheel that is called {match[1]} from CUDA 13 on"
-            if len(old) > 1 and (number := _build_number(around)):
+            if len(old) > 1 and (number := _number_in(around, _BUILD_NUMBER)):
                 yield f"{would} keep {number}, a build number that only its maker knows"
+            release = _number_in(around, _PINNED_RELEASE) if name == "CUDA" else None
+            # A key's entry may write the release too.
+            if release and (release in line.rest or any(release in edit.text for edit in site.edits)):
+                yield f"{would} keep {release}, a release that may not exist for the new toolkit"
+            if len(old) > 1 and (beside := number_beside(source, line.number, name)):
+                yield f"{would} no longer go with {beside[1]} on line {beside[0]}"
+            if name == "CUDA" and old[:2] != new[:2] and len(new) > 1 and in_rest(_as_item(new)):
+                yield f"{would} list {dotted(new[:2])} twice"
         for slot in site.slots:
             if slot.name in SPELLINGS and slot.old != slot.new and len(slot.old) > 4 and in_rest(re.escape(slot.old)):
                 yield f"this line would keep a second copy of the old list {slot.old}"

@@ -1,0 +1,68 @@
+"""Where a file names one of the policy's toolkits without setting it. A bump leaves each such line behind."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from matrixgen.adopt.identifiers import is_identifier
+from matrixgen.adopt.labels import is_message
+from matrixgen.adopt.values import Value
+from matrixgen.cuda.versions import Version
+from matrixgen.policy.project import Target
+from matrixgen.render.sync.companions import tests_for
+from matrixgen.render.sync.sites import Span, overlaps, toolkit_pattern
+from matrixgen.render.sync.sources import Source, lower
+
+_ABOUT_CUDA = re.compile(r"cuda|\bcu_|cu1|nvcc|toolkit")
+# Words and signs that make a version a limit or a part of the past, which a bump does not change.
+_BOUND_BEFORE = re.compile(
+    r"(?:[<>]=?(?<![\w\"'/-]>)|\b(?:\w*(?:greater|less)\w*|[gl][et]|geq|leq|gtr|lss|since|from|before|after|until"
+    r"|prior to|than|least|up to|min\w*|max\w*|needs?|requir\w+|only|not|no))[^\n;]??"
+    r"(?:\W{0,4}(?:in|on|for|with|by|cuda|nvcc|toolkit|version|parse|supported|available))*\W{0,4}\Z"
+)
+_BOUND_AFTER = re.compile(
+    r"[.0-9x]*(?:\+(?!\w)| (?:or|and) (?:later|newer|higher|greater|above|up|older|earlier|lower|below)"
+    r"| (?:is |are )?(?:only|required|needed|not|introduced|added|removed|dropped))"
+)
+
+
+def is_bound(source: Source, start: int, end: int) -> bool:
+    line_start, line_end = source.span_of(source.line_at(start))
+    before, after = lower(source.text[max(line_start, start - 80) : start]), lower(source.text[end:line_end][:80])
+    if re.match(r"[.0-9]*, ?<", after):  # A range with both ends has to move with the toolkit.
+        return False
+    return bool(_BOUND_BEFORE.search(before) or _BOUND_AFTER.match(after))
+
+
+def mentions(source: Source, targets: Iterable[Target], synced: Collection[Span]) -> Iterator[tuple[Value, str]]:
+    """One for each line and toolkit, with what kind of mention it is."""
+    toolkits = {target.cuda[:2] for target in targets}
+    searches = [(toolkit, toolkit_pattern(toolkit)) for toolkit in sorted(toolkits)]
+    majors = {toolkit[:1] for toolkit in toolkits}
+    # Where the policy has several majors, a name with one of them tells them apart, and stays.
+    if len(majors) == 1:
+        searches += ((major, rf"(?<![a-z])cu(?:da[-_]?)?{major[0]}(?![._-]?[0-9])") for major in majors)
+    text = lower(source.text)
+    for toolkit, pattern in searches:
+        spans = {
+            source.line_at(match.start()): match.span()
+            for match in re.finditer(pattern, text)
+            if not overlaps(match.span(), synced) and not is_bound(source, *match.span())
+        }
+        for line, (start, end) in spans.items():
+            if _ABOUT_CUDA.search(text, *source.span_of(line)) or tests_for(source, line, toolkit):
+                value = Value(source.place(line), "cuda", source.text[start:end], version=toolkit)
+                yield value, _reason(source, (start, end), toolkit)
+
+
+def _reason(source: Source, span: Span, toolkit: Version) -> str:
+    if len(toolkit) == 1:
+        return "It is a name with the CUDA major, so a move to another major leaves it as it is."
+    if source.syntax == "docs" or source.code[span[0]] == " " or is_message(source, span[0]):
+        kind = "is in a comment, a message or a page's text"
+    elif tests_for(source, source.line_at(span[0]), toolkit):
+        kind = "is in a condition"
+    elif is_identifier(source, *span):
+        kind = "is in a name"
+    else:
+        kind = "is not known to set the toolkit"
+    return f"It {kind}, so a bump leaves it as it is."
