@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from matrixgen.adopt.identifiers import is_identifier
-from matrixgen.adopt.labels import is_message
+from matrixgen.adopt.messages import is_message
 from matrixgen.adopt.values import Value
 from matrixgen.cuda.versions import Version
 from matrixgen.policy.project import Target
