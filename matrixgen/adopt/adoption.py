@@ -137,13 +137,14 @@ def _adoption(source: Source, shown: str, judge: Judge, existing: Iterable[Entry
             left.append((value, "Its line has no text that an entry could find it by."))
         elif own:
             adopted.append(value)
-    told = {value.place.line for value, _ in left}
-    left += (
-        one for one in mentions(source, judge.project.targets, [*covered, *taken]) if one[0].place.line not in told
-    )
+    by_hand = list(lines_with_build_numbers(source, sites))
+    told = {*by_hand, *(value.place.line for value, _ in left)}
+    for value, reason in mentions(source, judge.project.targets, [*covered, *taken]):
+        if value.place.line not in told:
+            left.append((value, reason))
     left = [(replace(value, place=replace(value.place, file=shown)), reason) for value, reason in left]
-    by_hand = [replace(source.place(line), file=shown) for line in lines_with_build_numbers(source, sites)]
-    return Adoption(source.file, sorted(left, key=lambda one: one[0].place.line), adopted, entries, by_hand)
+    places = [replace(source.place(line), file=shown) for line in by_hand]
+    return Adoption(source.file, sorted(left, key=lambda one: one[0].place.line), adopted, entries, places)
 
 
 def _sites(entry: Entry, source: Source) -> list[Site]:

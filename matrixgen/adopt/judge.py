@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 from matrixgen.adopt.archs import CMAKE_NAMES, TORCH_NAME
@@ -58,13 +59,8 @@ class Judge:
             return "it is in a table, which may tell of past releases; a block keeps a support table current"
         if value.in_docs and _RELEASE.search(value.place.text) and value.text.startswith("cu"):
             return "the page pins a release there, which another toolkit may not have"
-        beside = (one for one in self.values if one.place.line == value.place.line and one.kind == value.kind)
-        if value.version and sum(bool(drift(one, self.project.targets)) for one in beside) > 2:
-            return "it is one of many on its line that no target has, as in a list of all that are supported"
-        namesakes = [one for one in self.values if one.name == value.name and one.kind == value.kind]
-        others = {one.version[:2] for one in namesakes if one.version and drift(one, self.project.targets)}
-        if value.name and len(others) > 2 and not value.in_docs and not value.branch.is_by_toolkit:
-            return "its file gives that name many versions that no target has, as in a list of all that are supported"
+        if value.version and (reason := self._among_others(value)):
+            return reason
         if value.codes and not value.is_part and _is_one_gpu(value):
             return "it is one GPU, under a name that may not take a list"
         if value.unquoted:
@@ -75,6 +71,25 @@ class Judge:
         if value.kind == "cuda" and len(value.version) > 1 and re.search(_in_own_name(value), value.place.file):
             return "its file is named after that toolkit"
         return None
+
+    def _among_others(self, value: Value) -> str | None:
+        """A bump must not overwrite one item of an enumeration."""
+        others = [one for one in self._drifted if one.kind == value.kind]
+        if sum(one.place.line == value.place.line for one in others) > 2:
+            return "it is one of many on its line that no target has, as in a list of all that are supported"
+        if value.in_docs or value.branch.is_by_toolkit:
+            return None
+        if value.name and len({one.version[:2] for one in others if one.name == value.name}) > 2:
+            return "its file gives that name many versions that no target has, as in a list of all that are supported"
+        stem = value.text.removesuffix(dotted(value.version)) if len(value.version) == 1 else ""
+        if twin := next((one for one in others if stem and one.text == stem + dotted(one.version)), None):
+            return f"its file has {twin.text} too, so that each CUDA major has its own line"
+        return None
+
+    @cached_property
+    def _drifted(self) -> list[Value]:
+        """The versions that no target has."""
+        return [one for one in self.values if one.version and drift(one, self.project.targets)]
 
     def _earlier_codes(self, value: Value, targets: Sequence[Target]) -> tuple[Code, ...]:
         """Of a list that is built by appending, the last part takes what the parts before it do not hold."""

@@ -12,11 +12,12 @@ from matrixgen.render.sync.companions import tests_for
 from matrixgen.render.sync.sites import Span, overlaps, toolkit_pattern
 from matrixgen.render.sync.sources import Source, lower
 
+_NEAR = 80  # Characters.
 _ABOUT_CUDA = re.compile(r"cuda|\bcu_|cu1|nvcc|toolkit")
 # Words and signs that make a version a limit or a part of the past, which a bump does not change.
 _BOUND_BEFORE = re.compile(
     r"(?:[<>]=?(?<![\w\"'/-]>)|\b(?:\w*(?:greater|less)\w*|[gl][et]|geq|leq|gtr|lss|since|from|before|after|until"
-    r"|prior to|than|least|up to|min\w*|max\w*|needs?|requir\w+|only|not|no))[^\n;]??"
+    r"|prior to|than|least|up to|min\w*|max\w*|needs?|requir\w+|only|not|no))"
     r"(?:\W{0,4}(?:in|on|for|with|by|cuda|nvcc|toolkit|version|parse|supported|available))*\W{0,4}\Z"
 )
 _BOUND_AFTER = re.compile(
@@ -25,9 +26,10 @@ _BOUND_AFTER = re.compile(
 )
 
 
-def is_bound(source: Source, start: int, end: int) -> bool:
+def _is_bound(source: Source, start: int, end: int) -> bool:
     line_start, line_end = source.span_of(source.line_at(start))
-    before, after = lower(source.text[max(line_start, start - 80) : start]), lower(source.text[end:line_end][:80])
+    before = lower(source.text[max(line_start, start - _NEAR) : start])
+    after = lower(source.text[end : min(line_end, end + _NEAR)])
     if re.match(r"[.0-9]*, ?<", after):  # A range with both ends has to move with the toolkit.
         return False
     return bool(_BOUND_BEFORE.search(before) or _BOUND_AFTER.match(after))
@@ -46,7 +48,7 @@ def mentions(source: Source, targets: Iterable[Target], synced: Collection[Span]
         spans = {
             source.line_at(match.start()): match.span()
             for match in re.finditer(pattern, text)
-            if not overlaps(match.span(), synced) and not is_bound(source, *match.span())
+            if not overlaps(match.span(), synced) and not _is_bound(source, *match.span())
         }
         for line, (start, end) in spans.items():
             if _ABOUT_CUDA.search(text, *source.span_of(line)) or tests_for(source, line, toolkit):
@@ -61,7 +63,7 @@ def _reason(source: Source, span: Span, toolkit: Version) -> str:
         kind = "is in a comment, a message or a page's text"
     elif tests_for(source, source.line_at(span[0]), toolkit):
         kind = "is in a condition"
-    elif is_identifier(source, *span):
+    elif is_identifier(source, *span) or re.match(r"[\s-]*(?:name|displayName):", source.line_before(span[0])):
         kind = "is in a name"
     else:
         kind = "is not known to set the toolkit"

@@ -15,7 +15,8 @@ _DRIVER = re.compile(r"(?:driver|build)\w*\W+([3-9][0-9]{2}\.[0-9]{2,3}(?:\.[0-9
 _CHECKSUM = r"(?:url_hash\W+)?(?:hash\W+)?(?:sha[0-9]*(?:sums?)?|md5|hash|checksum)\W+([0-9a-f]{8})[0-9a-f]{24}"
 # What stands before a version in a test for equality. Without a space or a quote, == pins a package.
 _EQUALS = (
-    r"""(?:\s==?\s+|==(?=["'])|\s(?:-eq|equ|strequal|version_equal)\s+|\b(?:eq|contains|startswith)\([^(),]*, *)"""
+    r"""(?:\s(?:==?|=~|!=|-eq|equ|strequal|version_equal|matches)\s+|==(?=["'])"""
+    r"|\b(?:eq|contains|startswith)\([^(),]*, *)"
 )
 
 
@@ -62,11 +63,12 @@ def _dead_conditions(source: Source, old: Version, new: Version) -> Iterator[Pro
 def tests_for(source: Source, line: int, toolkit: Version) -> bool:
     """Whether the line compares something with that toolkit, or is its label in a shell's `case`."""
     text, version = source.lowered[slice(*source.span_of(line))], toolkit_pattern(toolkit)
-    is_label = re.match(rf"""\s*(?:[\w.*"']+ *\| *)*["'*]*(?:{version})[\w.*"' |]*\)""", text)
-    is_comparison = re.search(r"\b(?:if|elif|elseif|test|condition)\b|\[\[? |\$\{\{", text) and re.search(
-        rf"""{_EQUALS}["'*v]*(?:{version})""", text
-    )
-    return bool(is_label and source.syntax != "python") or bool(is_comparison and re.search("cu|toolkit", text))
+    is_label = re.match(rf"""\s*(?:[\w.*"']+ *\| *)*["'*]*{version}[\w.*"' |]*\)""", text)
+    if is_label and source.syntax in ("shell", "yaml", "docker"):
+        return True
+    is_condition = re.search(r"\b(?:if|elif|elseif|test|condition)\b|\[\[? |\$\{\{", text)
+    compares = re.search(rf"""{_EQUALS}["'*^v]*{version}""", text)
+    return bool(is_condition and compares and re.search("cu|toolkit", text))
 
 
 def _missing_flags(source: Source, sites: Sequence[Site]) -> Iterator[Problem]:

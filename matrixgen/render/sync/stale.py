@@ -116,6 +116,7 @@ def stale_remains(source: Source, sites: Sequence[Site]) -> Iterator[Problem]:
 def _causes(source: Source, line: _Line) -> Iterator[str]:
     # A file on one line may have many sites, which nearly all move alike.
     in_rest = cache(lambda pattern: re.search(pattern, line.rest, re.IGNORECASE))
+    number_for = cache(lambda name: number_beside(source, line.number, name))
     for site in line.sites:
         around = line.around(site)
         for name, old, new in _moves(site):
@@ -131,7 +132,7 @@ def _causes(source: Source, line: _Line) -> Iterator[str]:
             # A key's entry may write the release too.
             if release and (release in line.rest or any(release in edit.text for edit in site.edits)):
                 yield f"{would} keep {release}, a release that may not exist for the new toolkit"
-            if len(old) > 1 and (beside := number_beside(source, line.number, name)):
+            if len(old) > 1 and (beside := number_for(name)):
                 yield f"{would} no longer go with {beside[1]} on line {beside[0]}"
             if name == "CUDA" and old[:2] != new[:2] and len(new) > 1 and in_rest(_as_item(new)):
                 yield f"{would} list {dotted(new[:2])} twice"
