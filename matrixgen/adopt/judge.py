@@ -21,6 +21,9 @@ from matrixgen.render.sync.lists import items_of
 from matrixgen.render.sync.sources import Source
 
 _WINDOWS_ONLY = ("batch", "powershell")
+_PAST = re.compile(r"(?i)(?<![\w/-])(?:older|newer|earlier|previous(?:ly)?|formerly|since|until|was|were|than) ")
+# As in a table of the toolkits that each torch has.
+_ROW_OF_OTHER = re.compile(r"""\s*["'][0-8]\.[0-9]+(?:\.[0-9]+)?["']\s*:""")
 _RELEASE = re.compile(r"\w==[0-9]|[0-9](?:\+|%2B)cu[0-9]")
 _BOUND = re.compile(r"(?i)(?=.*cu)(?:.*[_-])?(?:min|max|minimum|maximum|oldest|lowest)(?![a-z])")
 _DEFINED = re.compile(r"\s*(?:(?:export|set|ARG|ENV) )?(?:set\()?([\w-]+)(?: ?[=:]| \"?[0-9])")
@@ -59,6 +62,10 @@ class Judge:
             return "it is in a table, which may tell of past releases; a block keeps a support table current"
         if value.in_docs and _RELEASE.search(value.place.text) and value.text.startswith("cu"):
             return "the page pins a release there, which another toolkit may not have"
+        if value.in_docs and _tells_of_past(value):
+            return "its sentence compares versions or tells of the past"
+        if value.kind == "cuda" and _ROW_OF_OTHER.match(value.place.text) and not value.in_docs:
+            return "it is in a row for one version of another program"
         if value.version and (reason := self._among_others(value)):
             return reason
         if value.codes and not value.is_part and _is_one_gpu(value):
@@ -174,6 +181,11 @@ def _require_neutral_name(source: Source, value: Value) -> None:
         own = re.compile(_in_own_name(value)).search(source.code, *name.span(1))
         if own and is_identifier(source, *own.span()):
             raise BadValueError(f"it is the value of {name[1]}, which is named after that toolkit")
+
+
+def _tells_of_past(value: Value) -> bool:
+    sentences = re.split(r"[.!?]\s", value.place.text)
+    return any(_PAST.search(sentence) for sentence in sentences if value.text in sentence)
 
 
 def _is_in_table(value: Value) -> bool:

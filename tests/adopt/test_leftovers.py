@@ -21,6 +21,8 @@ CODES = ("75,code=sm_75", "80,code=sm_80", "90,code=sm_90", "90,code=compute_90"
         ("requirements.txt", f"nvidia-nccl-cu12==2.21.5 \\\n --hash=sha256:{SUM}", "2.21.5, a release"),
         ("requirements.txt", "cupy-cuda12x==13.4.1", "13.4.1, a release"),
         ("requirements.txt", "torch==2.6.0+cu126", "2.6.0, a release"),
+        ("a.sh", "get https://example.com/releases/download/v1.2/lib-cuda12.6.tgz", "v1.2, a release"),
+        ("a.sh", "case $MAJOR in\n  12) CUDA_VERSION=12.6;;\nesac", "12)"),
         ("a.yml", "cuda: [12.6.3, 13.0.2]", "list 13.0 twice"),
         ("ci/cuda12.sh", "CUDA_VERSION=12.6", "named after CUDA 12"),
         ("a.sh", "CUDA_VERSION=12.6\ncase $CUDA_VERSION in\n  12.4|12.6) f;;\nesac", "tests for CUDA 12.6"),
@@ -61,6 +63,8 @@ def test_a_bump_passes_what_is_not_its_own(bump, form):
     [
         ("a.yml", "steps:\n  - name: Get CUDA 12.6.3\n    if: matrix.cuda == '12.6.3'\n    run: f\n"),
         ("a.yml", "".join(f"- cuda: '12.{minor}'\n" for minor in (1, 2, 4, 6))),
+        ("setup.py", "TORCH_CUDA_VERSIONS = {\n  '2.6': ['cu118', 'cu126'],\n}\n"),
+        ("README.md", "Version 1 was built with CUDA 12.6.3.\n"),
         ("README.md", "| v2 | `cu126` |\n|-|-|\n\n| v1 | `cu126` |\n|-|-|\n"),
         ("README.md", "    pip install https://example.com/v1/demo-1.0+cu126-py3-none-any.whl\n"),
     ],

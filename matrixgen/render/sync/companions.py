@@ -39,7 +39,7 @@ def outdated_companions(source: Source, sites: Sequence[Site]) -> Iterator[Probl
         return
     moves = {(site.old_cuda[:2], site.new_cuda[:2]) for site in sites if site.old_cuda and site.new_cuda}
     for old, new in sorted(moves):
-        if old[0] != new[0] and re.search(rf"(?i)(?<![a-z])cu(?:da)?[-_.]?{old[0]}(?![0-9])", source.file):
+        if old[0] != new[0] and re.search(rf"(?i)(?<![a-z])cu(?:da|blas)?[-_.]?{old[0]}(?![0-9])", source.file):
             cause = f"this file is named after CUDA {old[0]}, and would hold CUDA {dotted(new)}"
             advice = "rename it, also in the `path` of its [[sync]] entries, or change its versions by hand"
             first = min(site.span[0] for site in sites if site.old_cuda[:2] == old)

@@ -19,7 +19,9 @@ _BUILD_NUMBER = re.compile(
     r"|\0\S*@(sha256:[0-9a-f]{0,8})"  # an image's digest, which outranks its tag
 )
 # A release that was built for the old toolkit may not exist for the new one.
-_PINNED_RELEASE = re.compile(r"\0x?(?:\[[\w,]*\])?==([0-9]+(?:\.[0-9]+)+)|==([0-9][\w.]*)\+\0")
+_PINNED_RELEASE = re.compile(
+    r"\0x?(?:\[[\w,]*\])?==([0-9]+(?:\.[0-9]+)+)|==([0-9][\w.]*)\+\0|/releases/download/(v?[0-9][\w.]*)/\S*\0"
+)
 # From CUDA 13 on, these wheels have no -cu13 in their names.
 _RENAMED_WHEEL = re.compile(
     r"(nvidia[-_](?:cuda[-_][a-z_-]+|cublas|cufft|cufile|curand|cusolver|cusparse|npp|nvjitlink|nvjpeg|nvtx))[-_]cu\0"
@@ -84,6 +86,7 @@ def _spellings(name: str, old: Version, new: Version) -> Iterator[str]:
         yield rf"(?<![0-9])(?<![0-9]\.){'[._-]'.join(map(str, old[:length]))}(?![0-9])(?:\.[0-9]+)*"
     if old[0] != new[0] and name in _MAJOR_AFTER:
         yield rf"(?<![a-z])(?:lib)?(?:{_MAJOR_AFTER[name]}){old[0]}(?![0-9])"
+        yield rf"^\s*{old[0]}\)"  # The label of a shell's case.
 
 
 def _as_item(toolkit: Version) -> str:
