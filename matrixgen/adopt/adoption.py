@@ -12,7 +12,7 @@ from matrixgen.adopt.judge import Judge
 from matrixgen.adopt.mentions import mentions
 from matrixgen.adopt.scan import Scan, read_source
 from matrixgen.adopt.spots import Spot
-from matrixgen.adopt.tree import is_program, is_test, is_vendored
+from matrixgen.adopt.tree import is_built_page, is_program, is_test, is_vendored
 from matrixgen.adopt.values import Value
 from matrixgen.errors import BadValueError, InputError, Place
 from matrixgen.files.paths import project_path
@@ -95,6 +95,8 @@ def _require_syncable(name: str) -> None:
         raise BadValueError("it is in a test")
     if is_vendored(name):
         raise BadValueError("it is in another project's code")
+    if is_built_page(name):
+        raise BadValueError("it is in a page that Sphinx generated")
     if is_program(name):
         raise BadValueError("it is in a program, not in a build file")
     with suppress(BadValueError):

@@ -23,7 +23,7 @@ _ARCH = r"(?:[2-9][0-9]|1[0-9][0-9])[af]?"
 _DOTTED = r"(?:[2-9]|1[0-9])\.[0-9][af]?"
 _ENTRY = re.compile(rf"(?:sm_?|compute_){_ARCH}|{_ARCH}(?:-real|-virtual|\+ptx)?|{_DOTTED}(?:\+ptx)?")
 _WHOLE_ENTRY = rf"(?:{_ENTRY.pattern})(?![\w+]|%(?!3b)|[.-]\w|/[a-z])"
-_BETWEEN = r"(?:[\s;,\"'`\\]|%3b|\$<semicolon>|(?<=\s)(?:-|and)\s)++"
+_BETWEEN = r"(?:[\s;,\"'`\\]|%3b|\$<semicolon>|(?<=\s)(?:-|and|sm)\s)++"
 _RUN = re.compile(rf"(?=[1-9sc])(?<![\w.]){_WHOLE_ENTRY}(?:{_BETWEEN}{_WHOLE_ENTRY})*")
 _ESCAPED_SEMICOLON = re.compile(ESCAPED_SEMICOLON)
 _MORE_NUMBERS = re.compile(r"[ \t;,\"']+[0-9]")
@@ -138,8 +138,15 @@ def _in_text(source: Source, run: re.Match[str]) -> Value | None:
         one_string=not re.search("[\"'`\n]", run[0]) and not re.search(r"[\[(]\s*$", source.line_before(run.start())),
         unquoted=";" in run[0] and is_unquoted(source, run.start() + run[0].index(";")),
         column=run.start() - source.span_of(source.line_at(run.start()))[0],
-        appended=bool(_APPENDS.search(source.line_before(run.start()))),
+        appended=bool(_APPENDS.search(_statement_before(source, run.start()))),
     )
+
+
+def _statement_before(source: Source, offset: int) -> str:
+    """A command of CMake's may go on over several lines."""
+    if source.syntax == "cmake":
+        return source.code[max(0, offset - _NAME_REACH) : offset].rpartition(")")[2]
+    return source.line_before(offset)
 
 
 def _is_remark(source: Source, match: re.Match[str]) -> bool:
@@ -179,7 +186,11 @@ def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
     for_gpus = bool(words & _GPU_WORDS)
     if words & _OTHER_WORDS or ("version" in words and not words & {"sm", "compute"}):
         return False  # GPU_ARCH_VERSION is a toolkit's.
-    if not words & _ARCH_WORDS and not any((words - {word}) & _GPU_WORDS for word in words & _WEAK_WORDS):
+    if (
+        not words & _ARCH_WORDS
+        and not _is_loosely_named(source, words, entries)
+        and not any((words - {word}) & _GPU_WORDS for word in words & _WEAK_WORDS)
+    ):
         return False
     if not label.assigned:
         return len(entries) > 2 and _are_known(entries)
@@ -195,6 +206,11 @@ def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
         return False
     is_choice = (source.syntax == "yaml" or label.is_option) and _number(entries[0]) >= 35 and "cuda" in source.lowered
     return is_list or is_choice or "capability" in words or (for_gpus and len(words) > 1) or not entries[0].isdigit()
+
+
+def _is_loosely_named(source: Source, words: frozenset[str], entries: list[str]) -> bool:
+    is_for_nvcc = len(entries) > 2 and "nvcc" in source.lowered
+    return words == {"compute", "list"} or (words == {"targets"} and is_for_nvcc)
 
 
 def _in_flags(source: Source) -> Iterator[Value]:

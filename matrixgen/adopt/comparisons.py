@@ -14,14 +14,17 @@ BOUND = re.compile(
 _STATEMENT_END = re.compile(rf"{BODY.pattern}|\}}\s*(?=else)|\]\s*(?:&&|\|\|)\s*(?=[a-zA-Z])")
 _RIGHT_SIDE = re.compile(
     r"""(?:(?:[=!]=|=~|-eq|-ne|-like)\s+(?:["'][^"'\s]*|[\^*]*)|[=!]=["']|\[ [^]]* = ["']?|(?:^\s*|[;:] )assert[ (].*"""
-    r"""|\s[<>]=? \(?["']|\b(?:el)?if\b(?:(?!\bfor\b).)* in [(\[{][^)\]}]*"""
+    r"""|\s[<>]=? (?:[\w.]*\()?["']|\b(?:el)?if\b(?:(?!\bfor\b).)* in [(\[{][^)\]}]*"""
     r"""|(?:startswith|endswith|contains)\((?:[\w.]+, *)?["'][\w.-]*"""
-    r"""|find_package\((?!.*exact)\w+ +|\b\w*ver\w*_(?:[lg][te]|eq|less|greater|compare|cmp)\w*[ (:][^;&|)]*)\Z""",
+    r"""|\$\{\w+[#%/][^}]*|find_package\((?!.*exact)\w+ +"""
+    r"""|\b\w*ver\w*_(?:[lg][te]|eq|less|greater|compare|cmp)\w*[ (:][^;&|)]*)\Z""",
     re.IGNORECASE,
 )
 _LEFT_SIDE = re.compile(r"""[\w.+-]*["'] +(?:(?:not )?in|[=!]=|IN_LIST|STREQUAL) """)
 _OPENS_CONDITION = re.compile(
-    r"[\s}]*(?:else ?)?if(?:n?eq)?\s*\(|\s*(?:list\((?:FIND|REMOVE_ITEM|FILTER)|string\(REGEX)", re.IGNORECASE
+    r"[\s}]*(?:else ?)?if(?:n?eq)?\s*\("
+    r"|\s*(?:list\((?:FIND|REMOVE_ITEM|FILTER)|string\((?:REGEX|COMPARE))",
+    re.IGNORECASE,
 )
 _OPENS_SHELL_TEST = re.compile(r"\s*(?:RUN +|&& +)?(?:el)?if (?:! *)?(?:\[|test\b)|[\s-]*(?:if|condition): ")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from matrixgen.adopt.comparisons import is_compared, statement
 from matrixgen.adopt.identifiers import is_identifier
+from matrixgen.adopt.labels import BOUND_WORDS, words_of
 from matrixgen.adopt.messages import is_message
 from matrixgen.render.sync.sources import Source
 
@@ -28,11 +29,12 @@ _EXTRAS = r"(?:\[[\w, -]*\])?"
 ANY_OF_MAJOR = rf"(?:cuda[-_](?:{_CUDA_PACKAGES})|nvidia[-_](?:{IN_STEP})){_EXTRAS} ?==? ?(1[0-9])(?=\.\*)"
 
 _AFTER_CUDA = (
-    rf"cuda(?:gl|packages|[-_]?(?:{_CUDA_PACKAGES}))?(?:[-_](?:dev|devel|static))?{_EXTRAS}"
+    rf"cuda(?<!jcuda)(?<!pycuda)(?:gl|packages|[-_]?(?:{_CUDA_PACKAGES}))?(?:[-_](?:dev|devel|static))?{_EXTRAS}"
     rf"(?: ?== ?|[-_:@=.]v?|[/\\]+v?|v|{_NO_IDENTIFIER}){_SPELLED}",
     rf"cuda(?<=[/\\]cuda) ({VERSION})\.(?:props|targets|xml|\$)",
-    rf"cuda[-_]?(1[0-4][0-9]|9[0-2]){_END}",
+    rf"cuda[-_]?(1[0-4][0-9]|9[0-2]|80){_END}",
     rf"cuda_(?:home|path|root|dir)[}}%][-/\\]v?({VERSION}){_END}",
+    r"cuda-(1[1-9]0[0-9]0)(?![0-9])",
     rf"cuda :: (?:1[0-9] :: )?({VERSION})",
     rf"cuda[\w.-]*\" +version=\"({VERSION}){_END}",
     rf"find_package\(\s*cuda(?:toolkit)? +({VERSION})(?= +exact)",
@@ -41,7 +43,7 @@ _AFTER_CUDA = (
 )
 _TAGS = (
     r"(cu(?<![a-z]cu)(?<![a-f0-9]{5}cu)(?:1[0-9]{2}|9[0-2]))(?![0-9]|[a-f][a-f0-9]{2})",
-    r"(cu(?<=[a-z][-+]cu)(?:75|80))(?![0-9])",
+    r"(cu(?<=[a-z][-+/]cu)(?:75|80))(?![0-9])",
     r"%2b(cu1[0-9]{2})(?![0-9])",
     rf"cu(?<![a-z]cu){_NO_IDENTIFIER}{_SPELLED}",
     rf"nvcc[-_]?({_MINOR})(?![0-9])",
@@ -49,16 +51,18 @@ _TAGS = (
 )
 _IMAGES = (
     r"(1(?<![\w.]1)[0-9]\.[0-9](?:\.[0-9])?)-(?:cudnn|(?:devel|runtime|base)-(?:ubu|ubi|rocky|centos))",
+    r"(9(?<![\w.]9)\.[0-2])-cudnn",
     r"(1(?<=[\w}]:1)[1-3]\.[0-9](?:\.[0-3])?)[-_](?:\w+[-_])?(?:ubuntu|ubi|rocky|centos)",
 )
 _PACKAGES = (
-    rf"cuda-[a-z{{}},-]{{1,80}}(?:64)?-(1[0-9]-[0-9]){_END}",
+    rf"cuda-[a-z{{}},-]{{1,80}}(?:64)?-(1[0-9]-[0-9]|9-[0-2]){_END}",
     rf"cuda-repo-[\w${{}}]+?[-_]{_SPELLED}",
     rf"lib(?:{_PARTS})(?:-dev|-devel|-static)?-(1[0-9]-[0-9]){_END}",
     # What follows a package's 12-8 is a more exact version, of the toolkit or of that one part.
     rf"(?:cuda-[a-z-]+|libcublas[a-z-]*)-1[0-9]-[0-9][=-]({VERSION})",
     rf"(?:cuda-(?!keyring|repo)|libcublas)[a-z0-9-]+_({_MINOR})\.[0-9.]+-[0-9]+_\w+\.deb",
     rf"-local[-_]({_MINOR}\.[0-9])[-_]",
+    r"(1(?<=[-_]1)[0-9]\.[0-9]\.[0-9])[-_][3-6][0-9]{2}\.[0-9]{2}",  # An installer's name goes on with its driver.
     rf"(?:{_PARTS}|visual_studio_integration)(?:_dev)?_({_MINOR}){_END}",
     rf"(?:runtime|{IN_STEP})(?<!pynvml)(?:[-_]cu1[0-9]|-dev|-static|_linux-\w+|_win-64)?"
     rf" ?==? ?({_MINOR})(?![0-9])",
@@ -99,9 +103,10 @@ _NO_SETTING = re.compile(
 )
 # The name of a script, a Dockerfile, a requirements file or a picture. What such a file installs is set inside it.
 _OF_SCRIPT = re.compile(
-    r"\0[\w.-]*[._](?:sh|bash|bat|cmd|ps1|py|[Dd]ockerfile|svg|png)(?![\w/-]|\.\w)"
+    r"\0[\w.-]*(?:\.(?:sh|bash|bat|cmd|ps1|py|svg|png)|[._][Dd]ockerfile)(?![\w/-]|\.\w)"
     r"|Dockerfile[\w.-]*\0|requirement[\w.-]*\0[\w.-]*\.txt|\0[\w.-]*\.patch"
 )
+_PROSE = re.compile(r"[A-Za-z]+ [a-z]+ (?!install )[a-z]+ \Z|[^\x00-\x7f] ?\Z")
 
 
 def embedded_versions(source: Source) -> Iterator[tuple[str, re.Match[str]]]:
@@ -120,6 +125,20 @@ def is_remark(source: Source, match: re.Match[str]) -> bool:
         return True
     if "==" in match[0] and re.search(r"\b(?:el)?if\b|\[\[|\$\{\{|\$\{?\Z", statement(before)):
         return True
-    is_word = re.fullmatch(r"CUDA-?[0-9]+\.[0-9]", source.code[slice(*match.span())]) and not before[-1:].strip()
-    is_tag_in_sentence = re.search(r"(?:^|\s)[A-Za-z]+ \Z", before) and re.match(r"cu[0-9]+ [a-z]", match[0] + after)
-    return bool((is_word or is_tag_in_sentence) and source.syntax == "docs") or is_message(source, match.start())
+    if words_of(re.split(r"\W", before)[-1]) & BOUND_WORDS:  # As in MIN_CUDA_VERSION=12.4.
+        return True
+    return (source.syntax == "docs" and _is_word_of_sentence(source, match)) or is_message(source, match.start())
+
+
+def _is_word_of_sentence(source: Source, match: re.Match[str]) -> bool:
+    """As in "built with CUDA12.8" and "the cu128 wheel"."""
+    before, text, after = (
+        source.line_before(match.start()),
+        source.code[slice(*match.span())],
+        source.code[match.end() : match.end() + 2],
+    )
+    if re.search(r"(?:^|\s)[A-Za-z]+ \Z", before) and re.match(r"cu[0-9]+ [a-z]", match[0] + after):
+        return True
+    if not re.fullmatch(r"(?i)cud(?:a|nn)-?[0-9]+\.[0-9]", text) or re.search(r"(?a)[\w`=:.+-]\Z|[a-z]/\Z", before):
+        return False
+    return not text.islower() or bool(_PROSE.search(before) and before.count("`") % 2 == 0)

@@ -5,25 +5,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from matrixgen.adopt.archs import CMAKE_NAMES, TORCH_NAME, known_capabilities
-from matrixgen.adopt.values import NOUNS, Value, difference
+from matrixgen.adopt.values import NOUNS, Value, continues, difference
 from matrixgen.checks.findings import ERROR, WARNING, Finding, merged
 from matrixgen.checks.waivers import apply_waivers, unused_scan_waivers
 from matrixgen.cuda.codes import Code, conflicts
 from matrixgen.cuda.spellings import as_built, cmake_list, torch_list
 from matrixgen.cuda.versions import at_precision
 from matrixgen.policy.project import Project, Target
+from matrixgen.render.sync.lists import short_list
 
 
-def findings_of(values: Iterable[Value], projects: Sequence[Project], root: Path, saw_all: bool) -> list[Finding]:
+def findings_of(values: Sequence[Value], projects: Sequence[Project], root: Path, saw_all: bool) -> list[Finding]:
     """`root` is the folder that was scanned, and `saw_all` says that no flag left a part of it out."""
     targets = [target for project in projects for target in project.targets]
     findings: list[Finding] = []
+    gaps = dict(_gaps_of_appended(values, targets)) if targets else {}
     for value in values:
         file = root / value.place.file  # A waiver names it by its path in the project instead.
         inside = projects and file.is_relative_to(projects[0].root)
         subject = file.relative_to(projects[0].root).as_posix() if inside else value.place.file
         findings += _list_findings(value, subject)
-        if targets and (message := drift(value, targets)):
+        if targets and (message := drift(value, targets) or gaps.get(value)):
             advice = "correct it or the policy, then run `matrixgen scan --adopt` to keep it current"
             findings.append(Finding("matches-no-target", WARNING, message, advice, value.place, subject))
     if targets and all(target.settings.gpus.future is False for target in targets):
@@ -33,6 +35,23 @@ def findings_of(values: Iterable[Value], projects: Sequence[Project], root: Path
     for project in projects:
         findings = apply_waivers(project, findings)
     return merged(findings)
+
+
+def _gaps_of_appended(values: Iterable[Value], targets: Sequence[Target]) -> Iterator[tuple[Value, str]]:
+    """Each part of a list may agree with the policy, while all of them together lack one of its GPUs."""
+    parts = [value for value in values if value.is_part and not value.in_docs]
+    lasts = {(part.place.file, part.name, part.is_flags): part for part in parts if part.appended}
+    for last in lasts.values():
+        chain = [part for part in parts if part.place.file == last.place.file and continues(last, part)]
+        had = {code.capability for part in chain for code in part.codes}
+        lacking = {target: [code for code in target.codes if code.capability not in had] for target in targets}
+        nearest = min(lacking, key=lambda target: len(lacking[target]))
+        # One part alone is added to a list that is set elsewhere.
+        if len(chain) > 1 and lacking[nearest]:
+            yield (
+                last,
+                f"Compared with {nearest.id}, this list and its earlier parts lack {short_list(lacking[nearest])}.",
+            )
 
 
 def _list_findings(value: Value, file: str) -> Iterator[Finding]:

@@ -77,9 +77,11 @@ def is_identifier(source: Source, start: int, end: int) -> bool:
     if "." in text or (before + text).lower().rstrip("0123456789_").endswith("cuda_path_v"):
         return False
     if source.syntax == "python":
-        return len(re.findall("[\"']", before)) % 2 == 0 and not re.search(r"[/+=-]\Z", before)
+        return "-" not in text and len(re.findall("[\"']", before)) % 2 == 0 and not re.search(r"[/+=-]\Z", before)
     opens_line = re.fullmatch(r"\s*(?:(?:export|set|ARG|ENV) )?[\w-]*", before)
-    is_variable = "-" not in before + text and re.match(r"\w*(?: *[:?+]?=(?!=)|\(\))", after)
+    is_variable = (source.syntax == "toml" or "-" not in before + text) and re.match(
+        r"(?:\w*|[\w-]* )(?: *[:?+]?=(?!=)|\(\))", after
+    )
     is_defined = opens_line and (is_variable or re.match(r"[\w-]*:\s", after))
     is_read = re.search(
         r"(?:\$[{(]?|%(?!2[Bb])|\b(?:inputs|needs|steps|outputs|env|matrix|vars)\.)\w[\w-]*\Z", f"{before}x"

@@ -9,6 +9,7 @@ from matrixgen.render.sync.shell import yaml_key_at
 from matrixgen.render.sync.sources import YAML_KEY, Source
 
 REACH = 600  # How far before a value its name may stand.
+BOUND_WORDS = {"min", "minimum", "minimal", "max", "maximum", "required", "lower", "upper"}
 _NAME_BACKWARDS = re.compile(r"(?:\w[\w.-]*)?[A-Za-z_]")
 _TYPES = {"str", "string", "list", "tuple", "set", "float", "int", "final", "sequence", "optional", "or", "value"}
 _NO_NAMES = _TYPES | {"none", "cpu", "fromjson"}  # As in `cuda: [none, 12.8]` and `cuda: ${{ fromJSON('[12.8]') }}`.
@@ -16,7 +17,8 @@ _COMPARING_SIGN = re.compile(r"[=!]=\s|\s[=!]=|=~|[<>]=|[<>][ \t]*[\"'(]*\Z")
 _COMPARING_WORD = re.compile(r"in|eq|ne|[gl][te]|like|MATCHES|(STR|VERSION_)?(EQUAL|LESS|GREATER).*")
 # An assignment goes on in the next line only after one of these.
 _CONTINUES = re.compile(r"[:=(\[{,\\|>`^-][ \t]*\n")
-_YAML_HOLDERS = {"default", "value", "values", "options", "version"}
+_YAML_HOLDERS = {"default", "value", "values", "options", "enum", "version"}
+_PLATFORM_KEYS = {"amd64", "arm64", "x86_64", "aarch64", "linux", "windows"}
 # `key: ${{ inputs.x || '12.8' }}`, `NAME=${1:-12.8}` and `name = other if fast else "80;90"` all set their first word.
 _ASSIGNMENT = re.compile(
     r"""[ \t{%-]*(?:(?:export|local|set|ENV|ARG)[ (]+)?["'$]?([\w:.-]*\w)["']?[ \t]*(?:[?:+]?=|: | "(?=\$))"""
@@ -57,7 +59,7 @@ class Label:
 
 @lru_cache(maxsize=4096)
 def words_of(name: str) -> frozenset[str]:
-    spaced = re.sub(r"(?i)cudnn|cuda|rocm|^cu(?=index|ver)", lambda word: f" {word[0].lower()} ", name)
+    spaced = re.sub(r"(?i)cudnn|(?<!^j)(?<!^py)cuda|rocm|^cu(?=index|ver)", lambda word: f" {word[0].lower()} ", name)
     return frozenset(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", spaced).lower()))
 
 
@@ -106,7 +108,7 @@ def _owner(syntax: str, name: str, before: str, end: int) -> str | None:
     """Whose value it is, where the nearest name is only a word such as `default`, which ends at `end`."""
     if syntax in ("json", "toml", "yaml", "python") and (holder := _INLINE_HOLDER.search(before)):
         return holder[1]
-    if syntax == "yaml" and name in _YAML_HOLDERS:
+    if syntax == "yaml" and name in _YAML_HOLDERS | _PLATFORM_KEYS:
         return _yaml_owner(before[: end + 1])
     if syntax == "docs" and (item := _LIST_ITEM.search(before)):
         return item[1]

@@ -12,7 +12,7 @@ _OWNERS = [
         r"""(\w+)[-_]version["']?[=:] ?["']?""",
         r"""(?:include|update|id)=["']([^"']*)["'] +version=["']\[?""",
         r'"([^"]+)": *\{[^{}]*"version": *"',
-        r"\b(gcc|clang|llvm|python|cmake|node|xcode|macos)[-/=@]",
+        r"\b(gcc\w*|clang|llvm|python|cmake|jcuda[a-z-]*?|pycuda|node|xcode|macos)[-/=@]",
     )
 ]
 _OF_TOOLKIT = re.compile(r"cu|nv|ctk|toolkit|image|docker|container|tag|short|full|base|major|minor|pkg|package")

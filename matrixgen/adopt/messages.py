@@ -15,7 +15,7 @@ _ECHO = re.compile(
 )
 _MESSAGE = re.compile(
     r"""^\s*(?:print|message|raise|throw|(?:log|logger|logging|warnings)\.\w+)\b"""
-    r"""|\b(?:help|description)["']?\s*[=:]\s*(?:"[^"]*|'[^']*|[^"',]*)\Z"""
+    r"""|\b(?:help|description|comment)["']?\s*[=:]\s*(?:"[^"]*|'[^']*|[^"',]*)\Z"""
     r"""|(?:\bCACHE \w+|^\s*(?i:option)\(\w+) +"[^"]*\Z"""
     r"""|^\s*\$0 |\be\.g\.|(?i:\b(?:for example|example:|usage:))"""
 )
@@ -31,7 +31,8 @@ _OPEN_CALL = re.compile(
 # A here-document that goes to the terminal, and a script's help in a variable.
 _SHOWN_BLOCK = re.compile(
     r"""^[ \t]*cat (?:>&2 )?<<-? ?["']?(\w+)["']?(?: >&2)?[ \t]*\n.*?^[ \t]*\1\b"""
-    r"""|^[ \t]*\w*(?i:help|usage)\w*="(?:[^"\\]|\\.)*+\"""",
+    r"""|^[ \t]*\w*(?i:help|usage)\w*="(?:[^"\\]|\\.)*+\""""
+    r'''|^[ \t]*\w*(?i:help|usage|epilog|examples)[^\n=]*= ?f?""".*?"""''',
     re.DOTALL | re.MULTILINE,
 )
 _YAML_PROSE = {"description", "displayName", "title", "commit-message", "placeholder", "summary"}
@@ -40,7 +41,7 @@ _OUTPUT = re.compile(r""">\s*[\w"'$/.~%](?![^"]*"\s*$)|>>|\s\|\s|##vso|::set-"""
 # What a tool printed, and a page shows.
 _PASTED = re.compile(
     r"""\s*(?:<b>)?(?:-- [A-Z]|(?:Successfully|Collecting|Downloading|Looking in|Traceback|\w+Error:) |File ")"""
-    r"|.*Driver Version: "
+    r"|.*Driver Version: |\s*Requirement already satisfied|\s*\[?20[0-9-]{6,8}[ T][0-9]{2}:[0-9]{2}"
 )
 
 
@@ -49,7 +50,7 @@ def is_message(source: Source, offset: int) -> bool:
     before = source.line_before(offset)
     if source.syntax == "docs":
         return bool(_PASTED.match(line))
-    if source.syntax == "shell" and bisect(_shown_edges(source), offset) % 2:
+    if source.syntax in ("shell", "python") and bisect(_shown_edges(source), offset) % 2:
         return True
     if _OUTPUT.search(line):
         return False
@@ -61,8 +62,8 @@ def is_message(source: Source, offset: int) -> bool:
         return True
     if echo := _ECHO.search(before):
         # A shell function returns a value so, as one word or as numbers.
-        text = line[echo.start("text") :].strip("; \t")
-        return " " in text and bool(re.search("[A-Za-z]{2}", re.sub(r"-real|-virtual|\+PTX|sm_", "", text)))
+        text = line[echo.start("text") :].strip("; \t\\")
+        return " " in text and bool(re.search("[A-Za-z]{2}", re.sub(r"-real|-virtual|\+PTX|sm_|compute_", "", text)))
     return bool(_MESSAGE.search(before))
 
 

@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from matrixgen.adopt.embedded import IN_STEP
-from matrixgen.adopt.labels import words_of
+from matrixgen.adopt.labels import BOUND_WORDS, words_of
 from matrixgen.cuda.catalog import builtin
 from matrixgen.cuda.versions import dotted
 
@@ -16,8 +16,8 @@ _PLAIN_WORDS = {
     *("matrix", "default", "supported", "nvidia", "with", "install", "setup", "sh", "bat", "ps", "env", "build"),
     *("use", "target", "base", "full", "major", "minor", "dotted", "dash", "pkg", "apt", "inputs", "linux", "windows"),
     *("conda", "override", "nodot", "num", "number", "suffix", "variant", "index", "int", "torch", "pytorch"),
+    *("prev", "previous", "current", "next", "latest", "stable", "old", "new"),
 }
-_BOUND_WORDS = {"min", "minimum", "minimal", "max", "maximum", "required", "lower", "upper"}
 _ARCH_WORDS = {"arch", "archs", "architectures", "compute", "capability", "capabilities", "gencode", "sm", "cc"}
 _OTHER_PROGRAMS = {
     *("driver", "umd", "python", "gcc", "gnu", "libgcc", "libstdcxx", "frontend", "standard", "host", "clang", "nccl"),
@@ -38,15 +38,21 @@ def releases() -> set[str]:
 
 
 def is_toolkit(item: str) -> bool:
-    """Whether some toolkit has this version, be it written 12.8, 128, 12080 or, for one of its parts, 12.8.93."""
-    minor = re.sub(r"^v?(1[0-9])(?:[._-]|0(?=[0-9]0$))?([0-9])(?:\..*|(?<=.{4})0)?$", r"\1.\2", item)
-    return minor in releases() or minor in _OLDER_MINORS
+    """Whether some toolkit has this version, be it written 12.8, 128, 1281, 12080 or, for one of its parts, 12.8.93."""
+    match = re.fullmatch(r"(1[0-9])0([0-9])0", item) or re.fullmatch(r"v?(1[0-9])[._-]?([0-9])(?:[0-3]|\..*)?", item)
+    return bool(match and {".".join(match.groups())} & (releases() | _OLDER_MINORS))
 
 
 def is_for_other(name: str) -> bool:
     """Whether the name is of a bound, a capability or another program. NCCL_CUDA is a toolkit, and CUDA_NCCL is not."""
     from_cuda = re.sub(r"(?i).*(?=cud(?:a|nn))", "", name)
-    return bool(words_of(name) & (_BOUND_WORDS | _ARCH_WORDS) or words_of(from_cuda) & _OTHER_PROGRAMS)
+    return bool(words_of(name) & (BOUND_WORDS | _ARCH_WORDS) or words_of(from_cuda) & _OTHER_PROGRAMS)
+
+
+def has_own_words(name: str) -> bool:
+    """Whether the name tells of something else than CUDA, as `GPUArrays` does and `default_version` does not."""
+    words = words_of(name)
+    return bool(words - VERSION_WORDS - _PLAIN_WORDS - {"image", "docker"}) and "cuda" not in words
 
 
 def kind_of(name: str, item: str, is_setting: bool = False) -> str | None:
@@ -81,10 +87,10 @@ def _is_version(name: str, item: str, is_setting: bool) -> bool:
     dots = len(re.findall("[._-]", item))
     if not dots and (re.match("(?i)num", name) or words & _COUNT_WORDS):
         return False
-    if len(item) == 5 and not dots and item.isdigit():
-        return bool(words & VERSION_WORDS) and "cudnn" not in words and is_toolkit(item)
-    if dots > 1 or words & VERSION_WORDS or BARE_NAME.fullmatch(name):
+    if len(item) > 3 and item.isdigit():
+        return is_setting and "cuda" in words and is_toolkit(item)
+    if dots > 1 or words & VERSION_WORDS or (BARE_NAME.fullmatch(name) and not re.fullmatch("cu..", item)):
         return True
-    if len(item) < 3:
+    if len(item.removeprefix("cu")) < 3:
         return "major" in words
     return (is_setting and is_toolkit(item)) or len(words - _PLAIN_WORDS) == 1

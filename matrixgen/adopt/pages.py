@@ -8,17 +8,26 @@ _HTML_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
 _FENCED = r"^[ \t]*(?P<fence>```+|~~~+)[^`\n]*\n(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)"
 _MARKDOWN_CODE = re.compile(rf"{_FENCED}|(?:^(?: {{4}}|\t).*\n?)+", re.MULTILINE)
 _RST_CODE = re.compile(r"(?:^[ \t]+[^\s|].*\n?)+", re.MULTILINE)
+# Unlike a note or an item of a list, such a block is surely code, so it may go on after an empty line.
+_RST_LISTING = re.compile(
+    r"^(?P<indent>[ \t]*)(?:\.\. (?:source)?code[\w-]*::.*|(?!\.\. )\S.*::|::)\n(?:(?P=indent)[ \t]+\S.*\n?|[ \t]*\n)+",
+    re.MULTILINE,
+)
 _COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|(?P<comment>(?<!\S)#.*|^[ \t]*(?://|::|(?i:rem)) .*)""", re.MULTILINE)
-_USER_PROMPT = re.compile(r"^[ \t]*\$ ", re.MULTILINE)
+_PROMPT = r"(?:\(\S+\) )?(?:\S*[:~\]]\S*)?\$"  # As in `(env) me@host:~$`.
+_USER_PROMPT = re.compile(rf"^[ \t]*{_PROMPT} ", re.MULTILINE)
 _COMMAND_OR_LINE = re.compile(
-    r"^(?P<command>[ \t]*(?:[$#]|conda|pip3?|cmake|export|docker|sudo|python3?) (?:.*\\[ \t]*\n)*.*)|.+", re.MULTILINE
+    rf"^(?P<command>[ \t]*(?:{_PROMPT}|#|conda|pip3?|cmake|export|docker|sudo|python3?) (?:.*\\[ \t]*\n)*.*)|.+",
+    re.MULTILINE,
 )
 
 
 def without_comments(page: Source) -> str:
     """Each comment is turned into spaces, so that offsets still agree."""
     text = _HTML_COMMENT.sub(lambda comment: blanked(comment[0]), page.text)
-    return (_RST_CODE if ".rst" in page.file.lower() else _MARKDOWN_CODE).sub(_code_alone, text)
+    code, listing = (_RST_CODE, _RST_LISTING) if ".rst" in page.file.lower() else (_MARKDOWN_CODE, _MARKDOWN_CODE)
+    text = code.sub(_code_alone, text)
+    return listing.sub(_without_output, text) if "$ " in text else text
 
 
 def _code_alone(block: re.Match[str]) -> str:
@@ -30,10 +39,12 @@ def _code_alone(block: re.Match[str]) -> str:
         is_command = has_prompts and not before.strip() and re.match(r"# [a-z./]", match[0])
         return blanked(match[0]) if match["comment"] and not is_command else match[0]
 
-    code = _COMMENT.sub(kept, block[0])
-    return _without_output(code) if has_prompts else code
+    return _COMMENT.sub(kept, block[0])
 
 
-def _without_output(code: str) -> str:
-    """Where commands follow a prompt, the other lines are what they printed."""
-    return _COMMAND_OR_LINE.sub(lambda line: line[0] if line["command"] else blanked(line[0]), code)
+def _without_output(block: re.Match[str]) -> str:
+    """Where commands follow a prompt, the lines after the first prompt that have none are what they printed."""
+    if not (prompt := _USER_PROMPT.search(block[0])):
+        return block[0]
+    head, session = block[0][: prompt.start()], block[0][prompt.start() :]
+    return head + _COMMAND_OR_LINE.sub(lambda line: line[0] if line["command"] else blanked(line[0]), session)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from matrixgen.adopt.comparisons import BOUND, is_compared
+from matrixgen.adopt.comparisons import BOUND
 from matrixgen.adopt.embedded import IN_STEP, VERSION, embedded_versions, is_remark
 from matrixgen.adopt.identifiers import is_place_name
 from matrixgen.adopt.labels import REACH, Label, labels_at
 from matrixgen.adopt.lookalikes import is_lookalike
 from matrixgen.adopt.messages import is_message
-from matrixgen.adopt.naming import BARE_NAME, VERSION_WORDS, is_for_other, is_toolkit, kind_of, releases
+from matrixgen.adopt.naming import BARE_NAME, VERSION_WORDS, has_own_words, is_for_other, is_toolkit, kind_of, releases
 from matrixgen.adopt.tables import Cell
 from matrixgen.adopt.values import Value, one_line
 from matrixgen.cuda.versions import Version
@@ -19,12 +19,15 @@ from matrixgen.render.sync.sources import Source
 
 _MAJORS = {"cuda": range(7, CUDA_MAJORS.stop), "cudnn": range(7, 12)}
 _ITEM = re.compile(
-    rf"(?<![\w.])(?:cu1[0-9]{{1,2}}|v?(?:{VERSION}|1[0-9][-_][0-9]|1[0-9]0[0-9]0|1[0-9]{{1,2}}|[7-9]))(?![\w+]|\.[0-9])"
+    rf"(?<![\w.])(?:cu1[0-9]{{1,2}}|v?(?:{VERSION}|1[0-9][-_][0-9]|1[0-9]0[0-9]0|1[0-9]{{1,3}}|[7-9]))(?![\w+]|\.[0-9])"
 )
 _RUN = re.compile(rf"(?=[17-9vc]){_ITEM.pattern}(?:(?:[\s;,\"']|(?<=\s)-\s)++{_ITEM.pattern})*")
 
 _NEAR = 160  # Characters, not counting indentation and comments.
-_ROUND_NUMBERS = {"100", "110", "120", "128"}
+_ROUND_NUMBERS = {"100", "110", "120", "128", "1000", "1100", "1200", "1280", "10000"}
+_SELECTOR = re.compile(r"- matrix:(?:\s+\w+: \S+)*\s+cuda: \S*\Z|- matrix: *\{[^}]*\Z")
+_SCRIPT_CALL = re.compile(r"""\b[\w-]+\.(?:sh|bat|cmd|ps1)((?: +(?:\$\{\{.*?\}\}|["']?[\w$%{][\w.$%{}]*["']?))+)""")
+_ARGUMENT = re.compile(r"""(?<=[ "'])1[0-9]\.[0-9](?:\.[0-9])?(?![\w.-])""")
 _RELEASE = re.compile(r"1(?<![\w.]1)[0-9]\.[0-9]\.[0-9](?![0-9+]|\.[0-9])")
 _ALSO_CAPABILITIES = {"11.0", "12.0", "12.1", "100", "101", "110", "120", "121"}
 _TUPLE = re.compile(r"[(\[]((?:[7-9]|1[0-9])(?:, ?[0-9]{1,2}){1,2})[)\]]")
@@ -60,7 +63,7 @@ def _undotted_cudnn(digits: str) -> Version:
 
 
 def find_pins(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
-    mentions = [*_in_cells(cells), *_named(source), *_tuples(source)]
+    mentions = [*_in_cells(cells), *_named(source), *_tuples(source), *_arguments(source)]
     mentions += (_Mention(source.line_at(match.start()), kind, match[1]) for kind, match in embedded_versions(source))
     mentions += _unnamed(source, {mention.text for mention in mentions if mention.kind == "cuda"})
     seen: set[tuple[int, str, Version]] = set()
@@ -103,13 +106,15 @@ def _sets(source: Source, label: Label) -> bool:
 def _named(source: Source) -> Iterator[_Mention]:
     for run in _RUN.finditer(source.code):
         has_dot, is_quoted = "." in run[0], source.code[run.start() - 1] in "\"'"
-        if not has_dot and not is_quoted and source.syntax == "python":
+        if source.syntax == "python" and not (
+            has_dot or is_quoted or "major" in source.line_before(run.start()).lower()
+        ):
             continue
         reach = REACH if has_dot or is_quoted or len(run[0]) > 3 else 80
         if not _NAME_HINT.search(source.lowered, max(0, run.start() - reach), run.start()):
             continue
         labels = labels_at(source, run.start())
-        if labels[0].compared or is_compared(source, *run.span()) or is_message(source, run.start()):
+        if labels[0].compared or is_remark(source, run):
             continue
         items = list(_ITEM.finditer(source.code, run.start(), run.end()))
         follows_number = re.search(r"[0-9][ ,;]+\Z", source.line_before(run.start()))
@@ -126,7 +131,7 @@ def _named(source: Source) -> Iterator[_Mention]:
 def _are_toolkits(items: Sequence[str]) -> bool:
     """Several releases of the toolkit in a row need no name, unless all could be capabilities."""
     are_releases = all(item in releases() or (re.fullmatch("1[1-9][0-9]", item) and is_toolkit(item)) for item in items)
-    return len(items) > 1 and are_releases and not _ALSO_CAPABILITIES.issuperset(items)
+    return len(set(items)) > 1 and are_releases and not _ALSO_CAPABILITIES.issuperset(items)
 
 
 def _is_part_of_name(source: Source, item: re.Match[str]) -> bool:
@@ -134,7 +139,12 @@ def _is_part_of_name(source: Source, item: re.Match[str]) -> bool:
     before = source.lowered[max(0, item.start() - 10) : item.start()]
     if item[0].startswith("cu") and before.endswith(("-", "_", "/", "+")):
         return True
-    if len(item[0]) < 3 and re.search(r"(?:\w[-_/]|cuda:|--cuda[ =])\Z", before):
+    if len(item[0]) < 3 and re.search(r"(?:\w[-_/]|cuda:|:: |--cuda[ =])\Z", before):
+        return True
+    # RAPIDS chooses dependencies by such a pattern.
+    if re.match(r"\.[*\[]", source.code[item.end() : item.end() + 2]) and _SELECTOR.search(
+        source.code, max(0, item.start() - 200), item.start()
+    ):
         return True
     return is_place_name(source, *item.span())
 
@@ -152,6 +162,15 @@ def _tuples(source: Source) -> Iterator[_Mention]:
                 yield _Mention(source.line_at(item.start()), kind, item[1], label.name)
 
 
+def _arguments(source: Source) -> Iterator[_Mention]:
+    """A script may take the toolkit by its position, as in `build_wheel.sh 3.12 12.8`."""
+    for call in _SCRIPT_CALL.finditer(source.code) if source.syntax != "python" else ():
+        for item in _ARGUMENT.finditer(source.code, *call.span(1)):
+            is_toolkit_alone = item[0] in releases() and item[0] not in _ALSO_CAPABILITIES
+            if is_toolkit_alone and not is_for_other(call[0].partition(" ")[0]) and not is_remark(source, item):
+                yield _Mention(source.line_at(item.start()), "cuda", item[0])
+
+
 def _unnamed(source: Source, named: Collection[str]) -> Iterator[_Mention]:
     """A release in three parts is the toolkit's if its file says so elsewhere, or speaks of CUDA just there."""
     for match in _RELEASE.finditer(source.code):
@@ -163,6 +182,7 @@ def _unnamed(source: Source, named: Collection[str]) -> Iterator[_Mention]:
             continue
         label = labels_at(source, match.start())[0]
         is_other = label.words & {"tag", "git"} or (is_for_other(label.name) and not label.words & {"python", "host"})
+        is_other = is_other or (label.assigned and has_own_words(label.name) and match[0] not in named)
         if label.compared or is_other or source.code.endswith("==", 0, match.start()):
             continue
         if not is_lookalike(source, match.start()) and not is_place_name(source, *match.span()):

@@ -34,14 +34,16 @@ _CODE_OR_DATA = re.compile(
 _PYTHON_STRING = re.compile(
     r"""#.*|(?P<long>(?s:\"\"\"(?:[^\\"]++|\\.|"(?!""))*+\"\"\"|\'\'\'.*?\'\'\'))|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
 )
-# Their old values are meant to be old.
+# Their values are meant to be old, or are examples.
 _HISTORY = re.compile(
     r"(?:.*/)?(?:change(?:s|[-_]?logs?)|history|news|release[-_]?notes|whats[-_]?new)"
     r"(?:(?:[-_.][^/]*)?\.(?:mdx?|rst|txt)|(?:\.d)?/.*\.(?:mdx?|rst))?"
-    r"|(?:.*/)?(?:\.changes(?:et)?|blogs?|_posts)/.*\.(?:mdx?|rst)|(?!\.github/).*[-._]lock(?:[-._][\w.]*)?\.(?:json|ya?ml|txt)"
+    r"|(?:.*/)?(?:\.changes(?:et)?|blogs?|_posts)/.*\.(?:mdx?|rst)|\.github/issue_template/.*"
+    r"|(?!\.github/).*[-._]lock(?:[-._][\w.]*)?\.(?:json|ya?ml|txt)"
 )
-_TEXT_PAGE = re.compile(r"(?:readme.*|install(?:ation|ing)?|building|compiling)\.txt")
-_WITHOUT_ADDRESS = re.compile(r"^(?!.*://|[\w.-]+==).+", re.MULTILINE)
+_JSON_SETTINGS = re.compile(r"preset|setting|config|container|matrix|version|package|vcpkg|cuda|arch|^deps")
+_TEXT_PAGE = re.compile(r"(?:readme.*|install(?:ation|ing)?|building|compiling|.*\.rst|.*\.md)\.txt|.*\.adoc")
+_WITHOUT_ADDRESS = re.compile(r"^(?!.*://|[\w.-]+ ?==).+", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,8 @@ def read_source(root: Path, path: str) -> Source | None:
     may_be_settings = is_placed and not _CODE_OR_DATA.fullmatch(name)
     if (not syntax and not may_be_settings) or _HISTORY.fullmatch(path.lower()):
         return None
+    if syntax == "json" and not (is_with_build_files(path) or _JSON_SETTINGS.search(name)):
+        return None
     file = root / path
     status = file.lstat()
     is_small = status.st_size <= _LARGEST_SETTINGS
@@ -145,8 +149,8 @@ def read_source(root: Path, path: str) -> Source | None:
             raise OSError(f"larger than {format_size(_LARGEST_FILE)}")
         data = stream.read()
     text = decode_loosely(data)
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # Alone, a carriage return ends a line only where nothing else does. Elsewhere it is a pasted progress bar.
+    text = text.replace("\r\n", "\n").replace("\r", " " if "\n" in text else "\n")
     if f"{MARK} from" in text[:200]:
         return None
     text = without_blocks(text)

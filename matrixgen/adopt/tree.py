@@ -52,6 +52,11 @@ def is_vendored(path: str) -> bool:
     return bool(_VENDORED.search(path))
 
 
+def is_built_page(path: str) -> bool:
+    """Sphinx copies each page's source there, and projects keep one such site for each past release."""
+    return "/_sources/" in f"/{path}"
+
+
 def our_policies_in(folder: Path) -> list[Path]:
     """A repository that has yet to adopt matrixgen may keep another tool's files in policies/."""
     return [path for path in policies_in(folder) if path.name == DEFAULT_NAME or _has_matrix(path)]

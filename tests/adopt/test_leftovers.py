@@ -1,5 +1,7 @@
 """What a bump cannot reach is listed when it is adopted, or stops the bump. It is never edited wrongly."""
 
+import json
+
 import pytest
 
 from tests.adopt import test_spellings
@@ -160,3 +162,13 @@ def test_an_entry_takes_the_place_of_the_toolkit_that_left(more):
 def test_an_entry_does_not_choose_between_two_toolkits_that_left():
     head, entry = HEAD.replace('"12.8.1"', '"13.0.2", "13.1.0"'), {"line": "'{cuda}'", "when.cuda": "13.1"}
     assert "expected 1 match" in refusal("a.yml", "cuda: ['11.8.0', '12.9.1', '13.0.2']", entry, head=head)
+
+
+@pytest.mark.parametrize(("archs", "lines"), [("75-real;80-real", []), ("75-real;80-real;120-real", [3])])
+def test_an_appended_list_whose_parts_all_lack_a_gpu_is_a_warning(cli, files, archs, lines):
+    policy = f'name = "demo"\nmatrix.cuda = ["12.8.1"]\ngpus.archs = "{archs}"\ngpus.future = false\n'
+    cmake = "set(CUDA_ARCHS 75-real)\nif(MORE)\n  list(APPEND CUDA_ARCHS 80-real)\nendif()\n"
+    files({"matrixgen.toml": policy, "a.cmake": cmake})
+    findings = json.loads(cli("scan", "--format", "json").out)["findings"]
+    assert [finding["line"] for finding in findings] == lines
+    assert all("lack 120-real" in finding["message"] for finding in findings)

@@ -41,6 +41,10 @@ def found(file, text):
         ("a.sh", "NCCL_CUDA_VERSION=12.6 CUDA_NCCL_VERSION=12.8"),
         ("a.sh", "get a-cuda126.7z"),
         ("a.yml", "compiler: nvcc12.6"),
+        ("a.yml", "features: [cuda-12060]"),
+        ("a.yml", 'cuda:\n  enum: ["12.6"]'),
+        ("a.sh", '# For CUDA.\nbash build_wheel.sh "3.12" "2.7" "12.6"\n./build_mac.sh 12.0'),
+        ("a.rst", ".. code:: console\n\n  (a) me@b:~$ pip install a==1+cu126\n\n  a 1+cu118\n"),
         ("a.yml", "cuda:\n  - cpu-only\n  - 12.6"),
         ("a.yml", 'cuda_arch_version: ["12.6"]'),
         ("Dockerfile", "ARG BASE=12.6-cudnn"),
@@ -68,6 +72,12 @@ def test_a_toolkit_is_found(file, text):
         ("a.cmake", 'set(gpu_archs "${old_archs} 86")', [("archs", "86-real")]),
         ("a.mk", 'ARGS := COMPUTE_LEVEL="70 80"', [("archs", "70-real;80-real")]),
         ("a.yml", "cuda:\n  build:\n    # Why.\n    # Why.\n    # Why.\n    version: 12.6.3", [("cuda", "12.6.3")]),
+        ("a.sh", 'COMPUTE_LIST="70 80"', [("archs", "70-real;80-real")]),
+        ("Makefile", "CC = nvcc\nTARGETS = 60 70 80", [("archs", "60-real;70-real;80-real")]),
+        ("a.yml", "cuda_arch_list:\n  arm64: '9.0a'", [("archs", "90a-real")]),
+        ("a.md", "Runs on SM 7.5, SM 8.0, SM 8.6", [("archs", "75-real;80-real;86-real")]),
+        ("a.sh", 'get "${NAME}"_12.6.3-560.35.05-1_amd64.deb # CUDA', [("cuda", "12.6.3")]),
+        ("a.hcl", 'cuda_code = "1263"', [("cuda", "12.6.3")]),
         ("configure.ac", 'with_cuda_compute="20,30"', [("archs", "20-real;30-real")]),
     ],
 )
@@ -92,7 +102,10 @@ def test_a_version_in_a_wrapped_cell_has_its_own_line():
     assert [(value.place.line, value.value) for value in values] == [(4, "12.6"), (5, "13.0")]
 
 
-@pytest.mark.parametrize("name", ["docs/a.qmd", "docs/a.adoc", "a/Makefile-gpu", "a/WORKSPACE.gpu", "server/req.txt"])
+@pytest.mark.parametrize(
+    "name",
+    ["docs/a.qmd", "docs/a.adoc", "a/Makefile-gpu", "a/WORKSPACE.gpu", "a/gpu.profile.example", "server/req.txt"],
+)
 def test_more_kinds_of_file_are_read(files, tmp_path, name):
     files({name: "nvidia-cublas-cu12==12.6.4.1\n"})
     assert [value.value for value in scan(tmp_path).values] == ["12.6"]
@@ -107,3 +120,13 @@ def test_a_name_that_follows_the_toolkit_is_no_value_and_a_bump_takes_it_along(c
     assert cli("render").status == 0
     assert (tmp_path / "a.bat").read_text() == "set KIT=%CUDA_PATH_V13_0%\n"
     assert (tmp_path / "setup.py").read_text() == 'c = ["NVIDIA CUDA :: 13"]\n'
+
+
+def test_a_list_on_the_line_after_its_append_is_a_part():
+    text = "set(CUDA_ARCHS 75-real)\nlist(APPEND CUDA_ARCHS\n  89-real  # Ada.\n  90-real\n)"
+    assert [value.appended for value in find_values(Source("a.cmake", "cmake", text))] == [False, True]
+
+
+def test_a_pasted_progress_bar_does_not_shift_the_lines(files, tmp_path):
+    files({"a.md": b"1%\r2%\r3%\n\n    pip install a==1+cu126\n"})
+    assert [value.place.line for value in scan(tmp_path).values] == [3]

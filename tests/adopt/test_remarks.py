@@ -24,6 +24,9 @@ def found(file, text):
         ("a.md", "| Release | CUDA |\n|-|-|\n| 2 | 11.2 - 12.6 |"),
         ("a.cmake", "find_package(CUDA 11.7.0)\nset(MINIMAL_CUDA_VERSION 12.0)"),
         ("Makefile", "ifeq ($(CUDA_VERSION),12.8)\nendif"),
+        ("a.sh", 'MIN_CUDA_VERSION=12.4\nARCHS="${ARCHS%;100*}"'),
+        ("setup.py", 'ok = cuda_version >= Version("12.4.1")'),
+        ("dependencies.yaml", 'matrices:\n  - matrix:\n      cuda: "12.*"'),
         ("a.md", "CUDA 12.2.1 及以上"),
     ],
 )
@@ -42,6 +45,10 @@ def test_a_comparison_or_a_bound_is_no_value(file, text):
         ("a.yml", "steps:\n  - name: Get the CUDA Toolkit 12.8.1\n    with:\n      title: Move to cu128"),
         ("a.md", "```\n-- Found CUDA: /opt/cuda-12.8\nSuccessfully built a-1+cu128.whl\n```"),
         ("a.md", "[![wheels](badge.svg)](https://example.com/cu128) [Why](https://example.com/blog/cuda-12-0-is-out)"),
+        ("a.md", "It was built with CUDA12.6 and cuDNN9.1, so run it in a cuda-12.6 environment."),
+        ("a.md", "    2025-01-02 10:11:12 INFO torch 2.6.0+cu124"),
+        ("a.py", f'HELP = """\nRun it so:\n  run --image {IMAGE}\n"""'),
+        ("a.json", '{"comment": "As in cu126"}'),
         ("configure.ac", "dnl CUDA_VERSION=12.8"),
     ],
 )
@@ -75,6 +82,9 @@ def test_a_value_that_looks_like_a_message_counts(file, text):
         ("Makefile", "CUDA12_8_FLAGS = -O2\nCUDA_126_NAME := a\nall:\n\tbuild $(CUDA_126_NAME)"),
         (".bazelrc", "build:cuda126 --config=cuda12.6"),
         ("a.sh", "pip install -r requirements-cu126.txt"),
+        ("a.sh", "# CUDA\nget jcuda-12.0.0.jar /apps/cuda/GCCcore/11.3.0/bin --dims 128,128,128"),
+        ("a.toml", '[extras]\ntorch-cu126 = ["a"]\n[compat]\nCUDA_ext = "1"\nArrays = "11.4.1"'),
+        ("Dockerfile", "COPY install-cuda-12.4.sh /"),
         ("a.md", "See `src/CuPlan.java:101`."),
     ],
 )
@@ -83,8 +93,16 @@ def test_a_name_or_another_programs_number_is_no_value(file, text):
 
 
 @pytest.mark.parametrize(
-    "name", ["ci/requirements_lock_3_12.txt", ".changes/v1.md", "site/blog/release.md", "ci/a.mjs"]
+    "name",
+    [
+        "ci/requirements_lock_3_12.txt",
+        ".changes/v1.md",
+        "site/blog/release.md",
+        "ci/a.mjs",
+        "results/run.json",
+        ".github/ISSUE_TEMPLATE/bug.yml",
+    ],
 )
-def test_lock_files_posts_and_programs_are_not_read(files, tmp_path, name):
+def test_lock_files_posts_programs_and_data_are_not_read(files, tmp_path, name):
     files({name: f"FROM {IMAGE}\n", "Dockerfile": f"FROM {IMAGE}\n"})
     assert [value.place.file for value in scan(tmp_path).values] == ["Dockerfile"]

@@ -11,8 +11,8 @@ from matrixgen.policy.credentials import redact
 
 # The first match wins, so that CMakeLists.txt is CMake and Dockerfile.md is a page.
 _SYNTAXES = {
-    "docs": r".*\.([qr]?md|mdx|markdown|rst|adoc)(\.txt)?|readme(\.txt)?",
-    "shell": r".*\.(sh|bash|zsh|sbatch|slurm|bats)|\.envrc",
+    "docs": r".*\.([qr]?md|mdx|markdown|rst)|readme(\.txt)?",
+    "shell": r".*\.(sh|bash|zsh|sbatch|slurm|bats|profile|bashrc)|\.envrc",
     "batch": r".*\.(bat|cmd)",
     "powershell": r".*\.ps[dm]?1",
     "yaml": r".*\.ya?ml",
@@ -24,13 +24,14 @@ _SYNTAXES = {
     "toml": r".*\.toml",
     "xml": r".*\.(nuspec|props|targets|\w*proj)|pom\.xml|packages\.config",
     "groovy": r"jenkinsfile.*|.*\.(groovy|gradle|kts|jenkins(file)?)",
-    "autoconf": r".*\.(ac|m4)",
+    "autoconf": r".*\.(ac|m4)|configure\.in",
     "settings": r".*\.(cfg|conf|ini|env|hcl|tf|bazelrc|def|spec|nix|properties)|\.env\..*|.*\.build|workspace(\..*)?"
     r"|.*(requirements|constraints|versions?).*\.(txt|in)",
 }
 _FILE_NAME = re.compile(
     "|".join(
-        rf"(?P<{name}>(?:{pattern})(?:\.(?:in|j2|jinja2?|tpl|tmpl|template))?)" for name, pattern in _SYNTAXES.items()
+        rf"(?P<{name}>(?:{pattern})(?:\.(?:in|j2|jinja2?|tpl|tmpl|template|example|sample))?)"
+        for name, pattern in _SYNTAXES.items()
     ),
     re.DOTALL,
 )
