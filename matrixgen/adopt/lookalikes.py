@@ -16,7 +16,7 @@ _OWNERS = [
     )
 ]
 _OF_TOOLKIT = re.compile(r"cu|nv|ctk|toolkit|image|docker|container|tag|short|full|base|major|minor|pkg|package")
-_WITH_OWN_NUMBERS = re.compile(r"cufft|curand|cusolver|cusparse|npp|nvjpeg")
+_WITH_OWN_NUMBERS = re.compile(r"cufft|curand|cusolver|cusparse|npp|nvjpeg|jcuda|pycuda")
 _OF_PROJECT = re.compile(r"""(?:<(?:package|assembly|file)?version(?:prefix)?>|^version = ["']|\bproject\(.*)\Z""")
 
 
