@@ -27,6 +27,8 @@ _MINOR = r"1[0-9]\.[0-9]"
 _EXTRAS = r"(?:\[[\w, -]*\])?"
 # A requirement such as nvidia-cuda-runtime==13.*.
 ANY_OF_MAJOR = rf"(?:cuda[-_](?:{_CUDA_PACKAGES})|nvidia[-_](?:{IN_STEP})){_EXTRAS} ?==? ?(1[0-9])(?=\.\*)"
+# Each cuDNN has a folder for the toolkit that it was built with.
+CUDNN_FOLDER = rf"cudnn[^\s\"']*[/\\](?:bin|lib|include|local_installers)[/\\]+({_MINOR})(?![0-9.])"
 
 _AFTER_CUDA = (
     rf"cuda(?<!jcuda)(?<!pycuda)(?:gl|packages|[-_]?(?:{_CUDA_PACKAGES}))?(?:[-_](?:dev|devel|static))?{_EXTRAS}"
@@ -71,8 +73,7 @@ _PACKAGES = (
 _FILES = (
     r"nvrtc-builtins(?:64_|\.so\.)(1[0-9]\.?[0-9])(?![0-9])",
     rf"lib(?:cudart|cublas(?:lt)?|nvrtc|nvjitlink|cupti)(?:-\w+)?\.so\.({_MINOR})\.[0-9]",
-    # cuDNN keeps a folder for each toolkit.
-    rf"cudnn[^\s\"']*[/\\](?:bin|lib|include|local_installers)[/\\]+({_MINOR})(?![0-9.])",
+    CUDNN_FOLDER,
     r"cudnn-((?:9|1[01])\.[0-9])-(?:linux|windows)",
 )
 _CUDNN = (

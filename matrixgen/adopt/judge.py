@@ -9,6 +9,7 @@ from itertools import combinations
 from matrixgen.adopt.archs import CMAKE_NAMES, TORCH_NAME
 from matrixgen.adopt.covering import When
 from matrixgen.adopt.draft import toolkit_ranges
+from matrixgen.adopt.embedded import CUDNN_FOLDER
 from matrixgen.adopt.findings import drift, has_version
 from matrixgen.adopt.identifiers import is_identifier
 from matrixgen.adopt.spots import Spot, cuda_spots, cudnn_spots, list_spots
@@ -66,6 +67,8 @@ class Judge:
             return "its sentence compares versions or tells of the past"
         if value.kind == "cuda" and _ROW_OF_OTHER.match(value.place.text) and not value.in_docs:
             return "it is in a row for one version of another program"
+        if value.kind == "cuda" and value.text in re.findall(CUDNN_FOLDER, value.place.text.lower()):
+            return "it names a folder of cuDNN, which changes with cuDNN and not with the toolkit"
         if value.version and (reason := self._among_others(value)):
             return reason
         if value.codes and not value.is_part and _is_one_gpu(value):

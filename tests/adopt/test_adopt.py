@@ -211,6 +211,7 @@ def test_a_build_number_is_announced_and_stops_the_bump_until_it_is_written(adop
         ("a.cmake", "set(CUDA_ARCHS 75)\nlist(APPEND CUDA_ARCHS 80)", "appending"),
         ("third_party/x/a.sh", "CUDA_VERSION=12.8.1", "another project"),
         ("docs/v1/_sources/a.rst.txt", "pip install a-cu128", "Sphinx generated"),
+        ("a.sh", 'mv "$CUDNN_DIR/bin/12.8/"* .', "changes with cuDNN"),
         ("demo/kernels.py", 'CUDA_VERSION = "12.8.1"', "in a program"),
         ("ci/cuda12.8.sh", "CUDA_VERSION=12.8.1", "named after"),
         ("a.sh", "docker build ci/cuda12.8", "would not rename"),
