@@ -16,7 +16,7 @@ from matrixgen.adopt.tree import is_built_page, is_program, is_test, is_vendored
 from matrixgen.adopt.values import Value
 from matrixgen.errors import BadValueError, InputError, Place
 from matrixgen.files.paths import project_path
-from matrixgen.policy.adoption import Sync
+from matrixgen.policy.adoption import MOST_MATCHES, Sync
 from matrixgen.policy.edit import add_tables
 from matrixgen.policy.project import Project
 from matrixgen.policy.table import Context
@@ -77,6 +77,8 @@ def _require_no_change(project: Project, adoption: Adoption, data: bytes) -> Non
     """The entries are tried as `render` will read them."""
     if not adoption.entries:
         return
+    if any((entry.nth or (0, len(entry.sites)))[1] > MOST_MATCHES for entry in adoption.entries):
+        raise BadValueError(f"its file has more than {MOST_MATCHES} lines alike, which no entry can count")
     context = Context(project.catalog, project.policy.matrix.axes, frozenset(("cuda", "cudnn")), frozenset())
     tables = (tomllib.loads("\n".join(_assignments(adoption.file, entry))) for entry in adoption.entries)
     syncs = tuple(Sync.model_validate(table, context=context) for table in tables)

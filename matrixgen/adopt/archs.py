@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 from matrixgen.adopt.comparisons import is_compared
 from matrixgen.adopt.labels import Label, labels_at, words_of
 from matrixgen.adopt.messages import is_message
 from matrixgen.adopt.tables import Cell
-from matrixgen.adopt.values import Value, one_line
+from matrixgen.adopt.values import Value, continues, one_line
 from matrixgen.cuda.catalog import builtin
 from matrixgen.cuda.codes import Capability, Code
 from matrixgen.cuda.spellings import parse_entry
@@ -77,6 +78,19 @@ def find_archs(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
         value = _in_text(source, run)
         if value and not any(_is_part_of(value, cell) for cell in in_tables):
             yield value
+
+
+def with_parts(values: Sequence[Value]) -> Iterator[Value]:
+    """Marks the lists of one file that are appended, or are appended to."""
+    appended = {(value.name, value.is_flags): value for value in values if value.appended}.values()
+    starts = {value.name: value for value in values if re.search("-real|-virtual", value.text)}
+    for value in values:
+        is_part = bool(value.codes) and any(continues(part, value) for part in appended)
+        # After 75-real;80-real, an appended 90 is in CMake's spelling too.
+        if value.appended and value.name in starts and re.fullmatch(r"[0-9af;, ]+", value.text):
+            yield replace(value, is_part=is_part, states_ptx=True, codes=_codes(_ENTRY.findall(value.text)))
+        else:
+            yield replace(value, is_part=is_part)
 
 
 def _is_part_of(value: Value, cell: Value) -> bool:
@@ -201,8 +215,10 @@ def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
     # One number is a list where a build reads it. In a program it is more often a threshold.
     is_list = bool(words & (_LIST_WORDS | {"list", "targets", "caps"})) or label.name in ("SM", "SMS")
     if source.syntax == "python":
-        return is_list and (for_gpus or "list" in words)
-    if source.syntax == "docs" and len(words) == 1 and not (label.is_option or label.name.isupper()):
+        is_chosen = source.file.endswith("setup.py") and not entries[0].isdigit() and "arch" in words
+        return is_chosen or (is_list and (for_gpus or "list" in words))
+    is_in_command = (label.is_option and words != {"cc"}) or label.name.isupper()
+    if source.syntax == "docs" and len(words) == 1 and not is_in_command:
         return False
     is_choice = (source.syntax == "yaml" or label.is_option) and _number(entries[0]) >= 35 and "cuda" in source.lowered
     return is_list or is_choice or "capability" in words or (for_gpus and len(words) > 1) or not entries[0].isdigit()

@@ -19,6 +19,7 @@ from matrixgen.render.sync.sources import Source
 
 # A flag or a variable that takes toolkits out of a matrix.
 _LEAVES_OUT = re.compile(r"--(?:filter|exclude|skip)\b|^\W*(?:disabled|excluded|skipped|unsupported)_", re.IGNORECASE)
+_LEGS = re.compile(r"matrix: *\n *cu[\w.-]+: *\n *\w+: ")
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,17 @@ def builds_of(job: Job, jobs: Sequence[Job], toolkits: Sequence[Value]) -> list[
         return builds
     is_called = any(job.source in other.named for other in jobs if other.source != job.source)
     # A value in a branch for one toolkit says that it can be built, not that it is.
-    stated = [value for value in toolkits if not value.branch.is_by_toolkit]
+    stated = [value for value in toolkits if not value.branch.is_by_toolkit or _is_in_leg(job, value)]
     stated = [value for value in stated if not _LEAVES_OUT.search(value.place.text)]
     if is_called and "inputs." in job.own_text:  # Its own toolkits are defaults and special cases.
         stated = []
     platforms: list[str | None] = [*machines] or [None]
     return [Build(job, one, machines.get(one or ""), _stated_for(job, one, stated)) for one in platforms]
+
+
+def _is_in_leg(job: Job, value: Value) -> bool:
+    """Azure runs each leg of a matrix, and a leg is often named after its toolkit."""
+    return value.place.file == job.source.file and bool(_LEGS.search(job.own_text)) and bool(value.name)
 
 
 def _from_rows(job: Job, machines: dict[str, Place]) -> Iterator[Build]:

@@ -41,6 +41,7 @@ def is_compared(source: Source, start: int, end: int) -> bool:
         _RIGHT_SIDE.search(before[-120:])
         or _OPENS_CONDITION.match(before)
         or _OPENS_SHELL_TEST.match(before)
+        or (source.syntax == "python" and re.match(r"\s*(?:el)?if [^:]*\Z", before))
         or _LEFT_SIDE.match(source.code, end)
         or BOUND.match(source.code, end)
     )

@@ -73,6 +73,8 @@ _PACKAGES = (
 _FILES = (
     r"nvrtc-builtins(?:64_|\.so\.)(1[0-9]\.?[0-9])(?![0-9])",
     rf"lib(?:cudart|cublas(?:lt)?|nvrtc|nvjitlink|cupti)(?:-\w+)?\.so\.({_MINOR})\.[0-9]",
+    rf"\\v({_MINOR})\\(?:bin|extras)",
+    rf"cuda_(?:path|home)=\S*[/\\]v({_MINOR})(?![0-9.])",
     CUDNN_FOLDER,
     r"cudnn-((?:9|1[01])\.[0-9])-(?:linux|windows)",
 )
@@ -80,6 +82,7 @@ _CUDNN = (
     r"cudnn[0-9]?(?:[-_](?:dev|devel|headers|static|cuda-?1[0-9]|cu1[0-9]))*"
     rf"(?:\s*==\s*|[-_=:@]|[/\\]+)?v?({VERSION}){_END}(?!-(?:linux|windows)-x64-v)",
     r"cudnn-[\w${}%.-]{1,60}?-v?([7-9](?:\.[0-9]+){2,3})",
+    r"cudnn-cu[\w{}$]+==([89])\.\*",
     rf"cudnn[-_]?([7-9][0-9]{{1,2}}){_END}",
 )
 
@@ -97,14 +100,14 @@ _BY_SYNTAX = {
     # A conda recipe puts only a space between a package and its version.
     "yaml": _compiled((rf"- cuda(?:toolkit|-version) +({VERSION}){_END}",), (rf"- cudnn +({VERSION}){_END}",)),
 }
-# A badge, a link to a page, and the output of `nvcc --version`. \0 stands for the version.
+# A badge, a link to a page, a substitution in reST, and the output of `nvcc --version`. \0 stands for the version.
 _NO_SETTING = re.compile(
     r"""(?:img\.shields\.io|docs\.nvidia\.com|/blog/|/blob/|\.html#|<img src=|!\[[^]]*\]\(|\)\]\()[^\s)]*\0"""
-    r"|\0[-0-9]*-download-archive|\0\S*\.pdf|Build \0|^CUDA Version \0"
+    r"|\0[-0-9]*-download-archive|\0\S*\.pdf|\|\0_\w+\||Build \0|^CUDA Version \0"
 )
 # The name of a script, a Dockerfile, a requirements file or a picture. What such a file installs is set inside it.
 _OF_SCRIPT = re.compile(
-    r"\0[\w.-]*(?:\.(?:sh|bash|bat|cmd|ps1|py|svg|png)|[._][Dd]ockerfile)(?![\w/-]|\.\w)"
+    r"\0[\w.-]*(?:\.(?:sh|bash|bat|cmd|ps1|py|cu|cpp|svg|png)|[._][Dd]ockerfile)(?![\w/-]|\.\w)"
     r"|Dockerfile[\w.-]*\0|requirement[\w.-]*\0[\w.-]*\.txt|\0[\w.-]*\.patch"
 )
 _PROSE = re.compile(r"[A-Za-z]+ [a-z]+ (?!install )[a-z]+ \Z|[^\x00-\x7f] ?\Z")

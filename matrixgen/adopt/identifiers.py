@@ -86,6 +86,4 @@ def is_identifier(source: Source, start: int, end: int) -> bool:
     is_read = re.search(
         r"(?:\$[{(]?|%(?!2[Bb])|\b(?:inputs|needs|steps|outputs|env|matrix|vars)\.)\w[\w-]*\Z", f"{before}x"
     )
-    word = re.split(r"[^\w./-]", before)[-1] + source.code[start:end] + re.split(r"[^\w-]", after)[0]
-    is_job = source.syntax == "yaml" and re.search(rf"(?m)^ *{re.escape(word)}:\s*$", source.code)
-    return bool(is_defined or is_read or is_job)
+    return bool(is_defined or is_read)

@@ -175,6 +175,10 @@ def _fewest_axes(chosen: Collection[Target], targets: Sequence[Target]) -> dict[
 
 def _require_neutral_name(source: Source, value: Value) -> None:
     """Beside CUDA128=... or image_cu128: ..., another toolkit gets a line of its own."""
+    if source.syntax == "toml" and value.kind == "cuda" and len(value.version) > 1:
+        extra = re.search(rf"(?m)^[\w-]*cu(?:da)?{value.version[0]}{value.version[1]}[\w-]*(?= *= *\[)", source.code)
+        if extra:
+            raise BadValueError(f"it goes with the extra or group {extra[0]}, which is named after that toolkit")
     name = _DEFINED.match(source.code, *source.span_of(value.place.line))
     if not name or not value.version or value.in_docs:
         return

@@ -24,7 +24,8 @@ _ASSIGNMENT = re.compile(
     r"""[ \t{%-]*(?:(?:export|local|set|ENV|ARG)[ (]+)?["'$]?([\w:.-]*\w)["']?[ \t]*(?:[?:+]?=|: | "(?=\$))"""
 )
 _ALTERNATIVE = re.compile(
-    r"""(?:\|\||&&|\?|\belse|\bor|["'] :|:-|get(?:env)?\([^()]*,|\$\(or \S+,|\| *default\(|[= ]"?\$\{?\w+\}?[;, ])"""
+    r"""(?:\|\||&&|\?|\belse|\bor|["'] :|:-|get(?:env)?\([^()]*,|\$\(or \S+,|\| *default\("""
+    r"""|[= ]"?[$%!]\{?(?:env:)?\w+[}%!]?[;, ])"""
     r"""[ \t]*(?:fromJSON\('\[)?["']?\Z"""
 )
 # An entry of a JSON object or an inline table, as in `"features/cuda:1": {"version": "12.8"}`.

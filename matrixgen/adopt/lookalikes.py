@@ -12,6 +12,7 @@ _OWNERS = [
         r"""(\w+)[-_]version["']?[=:] ?["']?""",
         r"""(?:include|update|id)=["']([^"']*)["'] +version=["']\[?""",
         r'"([^"]+)": *\{[^{}]*"version": *"',
+        r"""(\w*(?:osx|macos|xcode|gcc|clang|debian)\w*)["']?(?:=|: | = )["']?""",
         r"\b(gcc\w*|clang|llvm|python|cmake|jcuda[a-z-]*?|pycuda|node|xcode|macos)[-/=@]",
     )
 ]

@@ -39,6 +39,7 @@ def mentions(source: Source, targets: Iterable[Target], synced: Collection[Span]
     """One for each line and toolkit, with what kind of mention it is."""
     toolkits = {target.cuda[:2] for target in targets}
     searches = [(toolkit, toolkit_pattern(toolkit)) for toolkit in sorted(toolkits)]
+    searches += ((one, rf"major\W+{one[0]}\W+minor\W+{one[1]}\b") for one in sorted(toolkits))
     majors = {toolkit[:1] for toolkit in toolkits}
     # Where the policy has several majors, a name with one of them tells them apart, and stays.
     if len(majors) == 1:

@@ -46,10 +46,10 @@ _PASTED = re.compile(
 
 
 def is_message(source: Source, offset: int) -> bool:
-    line = source.code[slice(*source.span_of(source.line_at(offset)))]
     before = source.line_before(offset)
+    line = before + source.code[offset : offset + REACH].partition("\n")[0]
     if source.syntax == "docs":
-        return bool(_PASTED.match(line))
+        return bool(_PASTED.match(source.code, *source.span_of(source.line_at(offset))))
     if source.syntax in ("shell", "python") and bisect(_shown_edges(source), offset) % 2:
         return True
     if _OUTPUT.search(line):

@@ -22,7 +22,7 @@ _ARCH_WORDS = {"arch", "archs", "architectures", "compute", "capability", "capab
 _OTHER_PROGRAMS = {
     *("driver", "umd", "python", "gcc", "gnu", "libgcc", "libstdcxx", "frontend", "standard", "host", "clang", "nccl"),
     *("tensorrt", "bindings", "core", "samples", "cmake", "ubuntu", "cutlass", "node", "xcode", "macos", "fmt"),
-    "pillow",
+    *("pillow", "managed"),
 }
 _COUNT_WORDS = {"threads", "thread", "block", "blocks", "size", "count", "limit", "mem", "memory", "batch", "jobs"}
 _PART_WORDS = frozenset(IN_STEP.split("|"))

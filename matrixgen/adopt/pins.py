@@ -111,7 +111,9 @@ def _named(source: Source) -> Iterator[_Mention]:
         ):
             continue
         reach = REACH if has_dot or is_quoted or len(run[0]) > 3 else 80
-        if not _NAME_HINT.search(source.lowered, max(0, run.start() - reach), run.start()):
+        # A loop names what its items are only in its body.
+        last = run.end() + _NEAR if source.code.endswith(" in ", 0, run.start()) else run.start()
+        if not _NAME_HINT.search(source.lowered, max(0, run.start() - reach), last):
             continue
         labels = labels_at(source, run.start())
         if labels[0].compared or is_remark(source, run):

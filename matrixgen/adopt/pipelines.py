@@ -45,6 +45,7 @@ _PIPELINE = re.compile(
 _USES_CUDA = re.compile(r"cuda(?![\w-]*[:=] *[\"']?(?:disable|off|false|0\b))|nvcc|cublas|(?<![a-z])cu1[0-9]{2}")
 _REFUSES_CUDA = re.compile(r"with-cuda: *[\"']?disable")  # The switch of PyTorch's shared workflows.
 _PACKAGES = re.compile(r"cibuildwheel|bdist_wheel|pip wheel|-m build|uv build|auditwheel|(?:nuget|dotnet) pack|maturin")
+_RUNS_CIBUILDWHEEL = re.compile(r"pypa/cibuildwheel|(?:-m|run:?|uvx) cibuildwheel")
 _BUILDS_WHEELS = re.compile(r"build[\w-]{0,40}wheel|wheels?[-_]build")
 _PUBLISHES = re.compile(r"pypi-publish|twine upload|nuget push|gh release|gh-release|uv publish")
 _FILE_NAME = re.compile(r"[\w./\\-]*(?:\.(?:sh|bash|bat|cmd|ps1|py|ya?ml|json)\b|dockerfile[\w.-]*|actions/[\w-]+)")
@@ -124,7 +125,8 @@ def cuda_jobs(root: Path, paths: Sequence[str]) -> list[Job]:
     def named_in(text: str) -> list[Source]:
         names = {name.replace("\\", "/").lstrip("./") for name in _FILE_NAME.findall(text)}
         names |= {f"{name}/action.yml" for name in names}
-        meant = filter(None, (_meant_by(name, by_name.get(name.rpartition("/")[2], ())) for name in sorted(names)))
+        found = filter(None, (_meant_by(name, by_name.get(name.rpartition("/")[2], ())) for name in sorted(names)))
+        meant = [*found, "pyproject.toml"] if _RUNS_CIBUILDWHEEL.search(text) else found  # It has the settings.
         # A filter of changed paths names workflows too.
         run = (path for path in meant if not _WORKFLOW.fullmatch(path) or f"uses: ./{path.lower()}" in text)
         return [source for source in map(read, run) if source and not _is_for_other_hardware(source.file)]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrixgen.adopt.archs import find_archs
+from matrixgen.adopt.archs import find_archs, with_parts
 from matrixgen.adopt.branches import branch_at
 from matrixgen.adopt.cues import ARCH_CUES, PIN_CUES, cue_offsets, near
 from matrixgen.adopt.followers import find_followers
@@ -14,7 +14,7 @@ from matrixgen.adopt.pages import without_comments
 from matrixgen.adopt.pins import find_pins
 from matrixgen.adopt.tables import cells
 from matrixgen.adopt.tree import is_test, is_with_build_files, users_files, without_excluded
-from matrixgen.adopt.values import Value, continues
+from matrixgen.adopt.values import Value
 from matrixgen.errors import InputError, Place
 from matrixgen.files.paths import shown
 from matrixgen.files.text import decode_loosely
@@ -38,7 +38,7 @@ _PYTHON_STRING = re.compile(
 _HISTORY = re.compile(
     r"(?:.*/)?(?:change(?:s|[-_]?logs?)|history|news|release[-_]?notes|whats[-_]?new)"
     r"(?:(?:[-_.][^/]*)?\.(?:mdx?|rst|txt)|(?:\.d)?/.*\.(?:mdx?|rst))?"
-    r"|(?:.*/)?(?:\.changes(?:et)?|blogs?|_posts)/.*\.(?:mdx?|rst)|\.github/issue_template/.*"
+    r"|(?:.*/)?(?:\.changes(?:et)?|blogs?|_posts)/.*\.(?:mdx?|rst)|\.github/issue_template/.*|.*\.(?:deps|assets)\.json"
     r"|(?!\.github/).*[-._]lock(?:[-._][\w.]*)?\.(?:json|ya?ml|txt)"
 )
 _JSON_SETTINGS = re.compile(r"preset|setting|config|container|matrix|version|package|vcpkg|cuda|arch|^deps")
@@ -95,14 +95,9 @@ def find_values(source: Source) -> list[Value]:
         # Python is the bulk of most repositories, and none of its lines depends on a far one.
         code = replace(source, text=near(text, offsets)) if source.syntax == "python" else page or source
         found += (replace(value, place=source.place(value.place.line)) for value in find(code, table_cells))
-    if source.syntax == "python" and is_test(source.file):  # Its values are made up, apart from its constants.
-        found = [value for value in found if re.match(r"\w+ *[:=]", value.place.text)]
-    parts = {(value.name, value.is_flags): value for value in found if value.appended}.values()
-    found = [
-        replace(value, is_part=True) if value.codes and any(continues(part, value) for part in parts) else value
-        for value in found
-    ]
-    return _with_branches(source, sorted(found, key=lambda value: value.place.line))
+    if source.syntax == "python" and is_test(source.file) and "setup" not in source.file.rpartition("/")[2]:
+        found = [value for value in found if re.match(r"\w+ *[:=]", value.place.text)]  # A test makes up the others.
+    return _with_branches(source, sorted(with_parts(found), key=lambda value: value.place.line))
 
 
 def _with_branches(source: Source, values: Iterable[Value]) -> list[Value]:

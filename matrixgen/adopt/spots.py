@@ -27,6 +27,7 @@ _TIMELESS = re.compile(
     re.IGNORECASE,
 )
 _REMARK = re.compile(r"\s*(?:#|@?rem\b|::|//|<!--|(?:- )?(?:name|displayName):)", re.IGNORECASE)
+_EXTRA = re.compile(r"""(?:[\s"']\.\[[\w,-]*|--(?:extra|group)[= ][\w-]*|\b(?:extra|group) ==? ["'][\w-]*)\Z""")
 _REMARK_REACH = 8
 _FLAG = r"--?(?:gencode|generate-code)"
 
@@ -87,8 +88,8 @@ def _separator(source: Source, value: Value, name: str, match: re.Match[str]) ->
     before = source.line_before(match.start())
     if name == "arch_gencodes" and match[0].startswith("arch="):
         return _flag_separator(before)
-    if item := re.search(r"""(?:\[|=\()\s*(["']?)\Z""", before):
-        return f"{item[1]}{', ' if '[' in item[0] else ' '}{item[1]}"
+    if item := re.search(r"""(?:\[|[=@]\()\s*(["']?)\Z""", before):
+        return f"{item[1]}{' ' if item[0].startswith('=') else ', '}{item[1]}"
     if value.appended:
         if not (lead := re.search(r"[;, ]\Z", before)):
             raise BadValueError("it is one appended item, which does not show how a second would be added")
@@ -142,8 +143,8 @@ def _is_named_cuda(source: Source, spot: Spot) -> bool:
 
 
 def _require_usual_spelling(value: Value) -> None:
-    if re.search(r",|^[0-9]{4}$", value.text):
-        raise BadValueError("it is a tuple or four digits in a row, which a bump leaves as they are")
+    if re.search(r",|^[0-9]{4,}$", value.text):
+        raise BadValueError("it is a tuple, or four or five digits in a row, which a bump leaves as they are")
 
 
 def _toolkit_spots(source: Source, line: int, targets: Sequence[Target], bare: bool) -> Iterator[Spot]:
@@ -161,8 +162,11 @@ def _toolkit_spots(source: Source, line: int, targets: Sequence[Target], bare: b
                 continue
         elif is_identifier(source, *match.span()) or _is_build_number(source, match):
             continue
-        if match["sign"] and is_lookalike(source, match.start()):
+        is_bound = source.text.endswith((">=", "<=", "<", "~=", ">= ", "<= "), 0, match.start())
+        if match["sign"] and (is_bound or is_lookalike(source, match.start())):
             continue
+        if _EXTRA.search(source.line_before(match.start())):
+            raise BadValueError("it names an extra or a group of the project, which a bump would not rename")
         sign = match["sign"] or ""
         template = "{cuda_tag}" if match["tag"] else f"{{cuda_major}}{sign}{{cuda_minor}}"
         if not match["patch"]:

@@ -59,15 +59,19 @@ def print_annotation(service: str, severity: str, title: str, place: Place | Non
     print(annotation(service, severity, title, place, text))
 
 
+def print_problem(problem: Problem, severity: str, form: str) -> None:
+    heading = f"{severity} {problem.place}" if problem.place else severity
+    text = diagnostic(heading, problem.cause, problem.place, problem.help)
+    if form in SERVICES:
+        print_annotation(form, severity, "matrixgen", problem.place, text)
+    else:
+        print(text, end="\n\n", file=sys.stderr)
+
+
 def print_problems(problems: Iterable[Problem], form: str) -> None:
     problems = list(problems)
     for problem in problems:
-        heading = f"error {problem.place}" if problem.place else "error"
-        text = diagnostic(heading, problem.cause, problem.place, problem.help)
-        if form in SERVICES:
-            print_annotation(form, "error", "matrixgen", problem.place, text)
-        else:
-            print(text, end="\n\n", file=sys.stderr)
+        print_problem(problem, "error", form)
     if form == "json":
         print_json({"errors": list(map(problem_fields, problems))})
 

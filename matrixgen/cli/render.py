@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from matrixgen.checks.findings import WAIVED, Finding, fails
 from matrixgen.cli.drift import file_fields, print_drift, print_refusals, print_written
 from matrixgen.cli.findings import add_format, print_findings
+from matrixgen.cli.output import print_problem
 from matrixgen.cli.policies import add_policies, findings_of, load_all
 from matrixgen.render.drift import Entry
-from matrixgen.render.run import compare, write
+from matrixgen.render.run import compare, doubts, write
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +42,8 @@ def run(args: argparse.Namespace) -> int:
     drifts = compare(projects) if args.check else write(projects, args.force)
     changes = [entry for drift in drifts for entry in drift.changes]
     _report(findings, changes, args.format)
+    for doubt in doubts(projects, drifts):
+        print_problem(doubt, "warning", args.format)
     if args.check:
         if args.format != "json":
             print_drift(changes, args.format)

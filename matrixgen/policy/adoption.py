@@ -13,6 +13,8 @@ from matrixgen.policy.selector import Selector, When
 from matrixgen.policy.table import Context, Many, Reader, Table, Word, exact_text, whole_number
 from matrixgen.policy.values import ProjectPath
 
+MOST_MATCHES = 1000
+
 
 def _template(value: object, info: ValidationInfo[Context]) -> str:
     return placeholders.checked(exact_text(value), info.context, placeholders.SYNC_NAMES)
@@ -39,9 +41,9 @@ class Sync(Table):
     line: Template | None = Field(None, description="A line with placeholders, as 'ARG CUDNN={pins.cudnn}'.")
     key: Word | None = Field(None, description="A key in a TOML, YAML or JSON file.")
     value: Template | None = Field(None, description="The value for that key.")
-    count: Annotated[int, whole_number(1, 1000)] = Field(1, description="How many places `line` must match.")
+    count: Annotated[int, whole_number(1, MOST_MATCHES)] = Field(1, description="How many places `line` must match.")
     after: Word | None = Field(None, description="Text that the file has once; `line` takes the first places after it.")
-    nth: Annotated[int, whole_number(1, 1000)] | None = Field(
+    nth: Annotated[int, whole_number(1, MOST_MATCHES)] | None = Field(
         None, description="Which one of the `count` places is meant, from 1; all when left out."
     )
     separator: Annotated[str, Reader(_separator, str)] | None = Field(

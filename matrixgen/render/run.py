@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from matrixgen.errors import InputError, Place
+from matrixgen.errors import InputError, Place, Problem
 from matrixgen.files.paths import shown
 from matrixgen.policy.project import Project
 from matrixgen.render.drift import KEPT, OBSOLETE, STRAY, Drift, find_drift
@@ -38,6 +38,16 @@ def write(projects: Sequence[Project], force: bool) -> list[Drift]:
             for drift in drifts:
                 write_changes(drift, force)
     return drifts
+
+
+def doubts(projects: Sequence[Project], drifts: Sequence[Drift]) -> list[Problem]:
+    """What in the user's own files may no longer fit, once the changes are written."""
+    before = {entry.path: entry.old for drift in drifts for entry in drift.changes}
+    if not before or not any(project.policy.sync for project in projects):
+        return []
+    from matrixgen.render.sync.edits import doubts_about
+
+    return doubts_about(projects, before)
 
 
 def _edits(rendered: Rendered) -> dict[Project, dict[str, bytes]]:

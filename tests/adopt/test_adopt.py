@@ -226,15 +226,14 @@ def test_what_is_left_is_listed_with_its_reason(adopt, tmp_path, name, text, wor
     assert all(words in value["reason"] for value in result["left"])
 
 
-def test_a_condition_is_listed_and_a_jobs_name_stays_whole(adopt, bump, cli, files, read):
+def test_a_condition_is_listed_and_a_jobs_name_stays_whole(adopt, bump, read):
     workflow = (
         "jobs:\n  build_cu128:\n    cuda: '{}'\n  upload:\n    needs: [build_cu128]\n    if: matrix.cuda == '{}'\n"
     )
     assert [value["line"] for value in adopt({"a.yml": workflow.format("12.8.1", "12.8.1")})["left"]] == [2, 5, 6]
-    refused = bump(("12.8.1", "12.9.1"))
-    assert (refused.status, "a.yml:6" in refused.err, "tests for CUDA 12.8" in refused.err) == (2, True, True)
-    files({"a.yml": workflow.format("12.8.1", "12.9.1")})
-    assert (cli("render").status, read(["a.yml"])) == (0, {"a.yml": workflow.format("12.9.1", "12.9.1").encode()})
+    result = bump(("12.8.1", "12.9.1"))
+    assert (result.status, read(["a.yml"])) == (0, {"a.yml": workflow.format("12.9.1", "12.8.1").encode()})
+    assert "warning a.yml:6" in result.err
 
 
 def test_a_password_is_not_copied_into_the_policy(adopt, tmp_path):

@@ -226,3 +226,35 @@ def test_released_files_tell_the_compression_mode(cli, files, tmp_path, cubins, 
     assert cli("init", "--from", wheel(tmp_path, {"k.so": elf(device)})).status == 0
     policy = tomllib.loads((tmp_path / "matrixgen.toml").read_text(encoding="utf-8"))
     assert policy.get("nvcc", {}).get("compress") == mode
+
+
+def test_each_leg_of_an_azure_matrix_counts_though_it_is_named_after_its_toolkit(drafted):
+    pipeline = """
+        pool: {vmImage: ubuntu-22.04}
+        strategy:
+          matrix:
+            cuda118:
+              CUDA_VERSION: 11.8.0
+            cuda126:
+              CUDA_VERSION: 12.6.3
+        steps:
+        - script: python -m build --wheel
+    """
+    policy, _ = drafted({"azure-pipelines.yml": pipeline})
+    assert policy["matrix"]["cuda"] == ["11.8.0", "12.6.3"]
+
+
+def test_a_cibuildwheel_job_uses_the_toolkit_that_pyproject_installs(drafted):
+    workflow = """
+        jobs:
+          wheels:
+            strategy:
+              matrix:
+                os: [ubuntu-24.04, ubuntu-24.04-arm]
+            runs-on: ${{ matrix.os }}
+            steps:
+              - uses: pypa/cibuildwheel@v3
+    """
+    settings = '[project]\nname = "a"\n[tool.cibuildwheel]\nbefore-all = "yum install -y cuda-nvcc-12-6"\n'
+    _, targets = drafted({RELEASE: workflow, "pyproject.toml": settings})
+    assert sorted(targets) == ["linux-aarch64-cu126", "linux-x86_64-cu126"]

@@ -1,7 +1,5 @@
 """What a bump cannot reach is listed when it is adopted, or stops the bump. It is never edited wrongly."""
 
-import json
-
 import pytest
 
 from tests.adopt import test_spellings
@@ -20,12 +18,30 @@ CODES = ("75,code=sm_75", "80,code=sm_80", "90,code=sm_90", "90,code=compute_90"
         ("a.sh", "CUDA_VERSION=12.6.3\nCUDA_BUILD=560.35.05\n", "driver's version 560.35.05 on line 2"),
         ("a.sh", f"CUDA_VERSION=12.6.3\r\nCUDA_SHA256={SUM}\r\n", "checksum 0123abcd... on line 2"),
         ("a.cmake", f"fetch(URL x/cuda_12.6.3.tgz\n  URL_HASH SHA256={SUM})", "checksum"),
-        ("requirements.txt", f"nvidia-nccl-cu12==2.21.5 \\\n --hash=sha256:{SUM}", "2.21.5, a release"),
+        ("a.sh", "case $MAJOR in\n  12) CUDA_VERSION=12.6;;\nesac", "12)"),
+        ("a.sh", "CUDA_VERSION=12.6.3\nget cuda_${CUDA_VERSION}_560.35.05_linux.run", "driver's version 560.35.05"),
+        ("a.sh", "cmake -DCUDA_VERSION=12.6 -DCMAKE_OSX_DEPLOYMENT_TARGET=12.6", "keep 12.6"),
+        ("a.yml", '- {cuda: "12.6", macos: "12.6"}', "keep 12.6"),
+        ("a.sh", 'pip install "cuda-python>=12.6,<13" -i https://example.com/cu126', "keep 12.6"),
+        ("setup.py", 'needs = ["cuda-python>=12.0,<13", "cupy-cuda12x"]', "keep <13"),
+        ("a.yml", "cuda: [12.6.3, 13.0.2]", "list 13.0 twice"),
+    ],
+)
+def test_a_bump_stops_at_what_goes_with_the_old_version(bump, name, text, words):
+    result, after = bump(name, text)
+    assert (result.status, after) == (2, text)
+    assert words in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
         ("requirements.txt", "cupy-cuda12x==13.4.1", "13.4.1, a release"),
         ("requirements.txt", "torch==2.6.0+cu126", "2.6.0, a release"),
         ("a.sh", "get https://example.com/releases/download/v1.2/lib-cuda12.6.tgz", "v1.2, a release"),
-        ("a.sh", "case $MAJOR in\n  12) CUDA_VERSION=12.6;;\nesac", "12)"),
-        ("a.yml", "cuda: [12.6.3, 13.0.2]", "list 13.0 twice"),
+        ("a.sh", "pip install torch==2.6.0 --index-url https://example.com/whl/cu126", "2.6.0, a release"),
+        ("Dockerfile", "FROM pytorch/pytorch:2.6.0-cuda12.6-cudnn9-devel", "2.6.0, a release"),
+        ("a.sh", "repair --exclude libcudart.so.12 --exclude libcufft.so.11", "keeps libcufft.so.11"),
         ("ci/cuda12.sh", "CUDA_VERSION=12.6", "named after CUDA 12"),
         ("a.sh", "CUDA_VERSION=12.6\ncase $CUDA_VERSION in\n  12.4|12.6) f;;\nesac", "tests for CUDA 12.6"),
         ("a.sh", "CUDA_VERSION=12.6\nif [[ $CUDA_VERSION =~ ^12.6 ]]; then f; fi", "tests for CUDA 12.6"),
@@ -34,10 +50,12 @@ CODES = ("75,code=sm_75", "80,code=sm_80", "90,code=sm_90", "90,code=compute_90"
         ("a.cmake", "set(CUDA_VERSION 12.6)\nif(CUDA_VERSION VERSION_EQUAL 12.6)\nendif()", "tests for CUDA 12.6"),
     ],
 )
-def test_a_bump_stops_at_what_goes_with_the_old_version(bump, name, text, words):
+def test_a_bump_warns_once_of_what_may_no_longer_fit(bump, cli, name, text, words):
     result, after = bump(name, text)
-    assert (result.status, after) == (2, text)
+    assert (result.status, after != text) == (0, True)
+    assert f"warning {name}:" in result.err
     assert words in result.err
+    assert cli("render").err == ""
 
 
 @pytest.mark.parametrize(
@@ -57,7 +75,7 @@ def test_a_bump_stops_at_what_goes_with_the_old_version(bump, name, text, words)
 )
 def test_a_bump_passes_what_is_not_its_own(bump, form):
     result, after = bump("a.sh", form.replace("@", "12.6"))
-    assert (result.status, after) == (0, form.replace("@", "13.0"))
+    assert (result.status, result.err, after) == (0, "", form.replace("@", "13.0"))
 
 
 @pytest.mark.parametrize(
@@ -66,6 +84,8 @@ def test_a_bump_passes_what_is_not_its_own(bump, form):
         ("a.yml", "steps:\n  - name: Get CUDA 12.6.3\n    if: matrix.cuda == '12.6.3'\n    run: f\n"),
         ("a.yml", "".join(f"- cuda: '12.{minor}'\n" for minor in (1, 2, 4, 6))),
         ("setup.py", "TORCH_CUDA_VERSIONS = {\n  '2.6': ['cu118', 'cu126'],\n}\n"),
+        ("a.sh", 'pip install ".[cu126]"\n'),
+        ("pyproject.toml", '[extras]\ncu126 = ["torch"]\n[[index]]\nurl = "https://example.com/cu126"\n'),
         ("README.md", "Version 1 was built with CUDA 12.6.3.\n"),
         ("README.md", "| v2 | `cu126` |\n|-|-|\n\n| v1 | `cu126` |\n|-|-|\n"),
         ("README.md", "    pip install https://example.com/v1/demo-1.0+cu126-py3-none-any.whl\n"),
@@ -169,6 +189,48 @@ def test_an_appended_list_whose_parts_all_lack_a_gpu_is_a_warning(cli, files, ar
     policy = f'name = "demo"\nmatrix.cuda = ["12.8.1"]\ngpus.archs = "{archs}"\ngpus.future = false\n'
     cmake = "set(CUDA_ARCHS 75-real)\nif(MORE)\n  list(APPEND CUDA_ARCHS 80-real)\nendif()\n"
     files({"matrixgen.toml": policy, "a.cmake": cmake})
-    findings = json.loads(cli("scan", "--format", "json").out)["findings"]
+    findings = cli("scan", "--format", "json").json["findings"]
     assert [finding["line"] for finding in findings] == lines
     assert all("lack 120-real" in finding["message"] for finding in findings)
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("a.sh", 'ARCHS="75-real;80-real"\nARCHS+=";@"\n'),
+        ("a.ps1", '$CudaArchs = "75-real;80-real"\n$CudaArchs += ";@"\n'),
+        ("a.ps1", '$env:CUDAARCHS = "75-real;80-real"\n$env:CUDAARCHS = "$env:CUDAARCHS;@"\n'),
+        ("a.bat", "set CUDAARCHS=75-real;80-real\r\nset CUDAARCHS=%CUDAARCHS%;@\r\n"),
+        ("a.bat", 'set "CUDAARCHS=75-real;80-real"\r\nset "CUDAARCHS=!CUDAARCHS!;@"\r\n'),
+    ],
+)
+def test_an_appended_number_keeps_the_spelling_of_its_list(bump, name, form):
+    result, after = bump(name, form.replace("@", "90"))
+    assert (result.status, after) == (0, form.replace("@", "89-real;90"))
+
+
+def test_a_powershell_array_of_one_item_gets_a_second_item(bump):
+    one = POLICY.replace("75-real;80-real;90", "90")
+    result, after = bump("a.ps1", '$CudaArchs = @("90")\n', one, one.replace('"90"', '"80;90"'))
+    assert (result.status, after) == (0, '$CudaArchs = @("80", "90")\n')
+
+
+def test_a_loop_over_toolkits_follows(bump):
+    form = "for v in 11.8.0 @; do\n  docker build --build-arg CUDA_VERSION=$v .\ndone\n"
+    result, after = bump("a.sh", form.replace("@", "12.6.3"))
+    assert (result.status, after) == (0, form.replace("@", "13.0.2"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.json", '{"cuda": {"major": 12, "minor": 6}}', "a bump leaves it"),
+        ("a.sh", "export CUDA_VERSION=12.6.3\n" * 1001, "more than 1000 lines alike"),
+    ],
+    ids=["parts", "too many"],
+)
+def test_what_no_entry_can_reach_is_listed(cli, files, name, text, words):
+    files({"matrixgen.toml": POLICY, name: text})
+    report = cli("scan", "--adopt", "--format", "json").json
+    assert report["adopted"] == []
+    assert words in report["left"][0]["reason"]

@@ -41,6 +41,9 @@ def found(file, text):
         ("a.sh", "NCCL_CUDA_VERSION=12.6 CUDA_NCCL_VERSION=12.8"),
         ("a.sh", "get a-cuda126.7z"),
         ("a.yml", "compiler: nvcc12.6"),
+        ("a.yml", "matrix:\n    rocky_cuda_12_6:\n      CONTAINER: rocky_cuda_12_6"),
+        ("a.bat", "set CUDA_PATH=%TOOLS%\\v12.6"),
+        ("tests/a/setup.py", 'run(\n    "pip install a-cu126"\n)'),
         ("a.yml", "features: [cuda-12060]"),
         ("a.yml", 'cuda:\n  enum: ["12.6"]'),
         ("a.sh", '# For CUDA.\nbash build_wheel.sh "3.12" "2.7" "12.6"\n./build_mac.sh 12.0'),
@@ -104,7 +107,15 @@ def test_a_version_in_a_wrapped_cell_has_its_own_line():
 
 @pytest.mark.parametrize(
     "name",
-    ["docs/a.qmd", "docs/a.adoc", "a/Makefile-gpu", "a/WORKSPACE.gpu", "a/gpu.profile.example", "server/req.txt"],
+    [
+        "docs/a.qmd",
+        "docs/a.adoc",
+        "a/Makefile-gpu",
+        "a/WORKSPACE.gpu",
+        "a/gpu.profile.example",
+        "server/req.txt",
+        "a/gpu.packages.txt",
+    ],
 )
 def test_more_kinds_of_file_are_read(files, tmp_path, name):
     files({name: "nvidia-cublas-cu12==12.6.4.1\n"})

@@ -25,6 +25,7 @@ def found(file, text):
         ("a.cmake", "find_package(CUDA 11.7.0)\nset(MINIMAL_CUDA_VERSION 12.0)"),
         ("Makefile", "ifeq ($(CUDA_VERSION),12.8)\nendif"),
         ("a.sh", 'MIN_CUDA_VERSION=12.4\nARCHS="${ARCHS%;100*}"'),
+        ("setup.py", 'if has_any(("8.0", "8.6", "8.9")):  # CUDA\n    pass'),
         ("setup.py", 'ok = cuda_version >= Version("12.4.1")'),
         ("dependencies.yaml", 'matrices:\n  - matrix:\n      cuda: "12.*"'),
         ("a.md", "CUDA 12.2.1 及以上"),

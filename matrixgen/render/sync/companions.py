@@ -11,7 +11,7 @@ from matrixgen.render.sync.sources import Source, blanked
 
 _NEAR = 3  # Lines.
 # An installer's name has the version of the driver that it brings, which scripts keep in a variable of its own.
-_DRIVER = re.compile(r"(?:driver|build)\w*\W+([3-9][0-9]{2}\.[0-9]{2,3}(?:\.[0-9]{2})?)\W*$")
+_DRIVER = re.compile(r"(?:(?:driver|build)\w*\W+|[}%)]_)([3-9][0-9]{2}\.[0-9]{2,3}(?:\.[0-9]{2})?)(?:\W*$|_linux|_win)")
 _CHECKSUM = r"(?:url_hash\W+)?(?:hash\W+)?(?:sha[0-9]*(?:sums?)?|md5|hash|checksum)\W+([0-9a-f]{8})[0-9a-f]{24}"
 # What stands before a version in a test for equality. Without a space or a quote, == pins a package.
 _EQUALS = (
@@ -33,20 +33,19 @@ def number_beside(source: Source, line: int, name: str) -> tuple[int, str] | Non
     return None
 
 
-def outdated_companions(source: Source, sites: Sequence[Site]) -> Iterator[Problem]:
-    """For the file before it is written, as far as more than a line is concerned."""
+def doubtful_companions(source: Source, sites: Sequence[Site]) -> Iterator[Problem]:
+    """For the file before it is written. Each may be meant to stay, so none stops a bump."""
     if source.syntax == "docs":
         return
     moves = {(site.old_cuda[:2], site.new_cuda[:2]) for site in sites if site.old_cuda and site.new_cuda}
     for old, new in sorted(moves):
         if old[0] != new[0] and re.search(rf"(?i)(?<![a-z])cu(?:da|blas)?[-_.]?{old[0]}(?![0-9])", source.file):
-            cause = f"this file is named after CUDA {old[0]}, and would hold CUDA {dotted(new)}"
-            advice = "rename it, also in the `path` of its [[sync]] entries, or change its versions by hand"
+            cause = f"this file is named after CUDA {old[0]}, and now holds CUDA {dotted(new)}"
+            advice = "rename it, also in the `path` of its [[sync]] entries"
             first = min(site.span[0] for site in sites if site.old_cuda[:2] == old)
             yield Problem(cause, advice, source.place_at(first))
         if len(old) == len(new) == 2 and all(old != kept for _, kept in moves):
             yield from _dead_conditions(source, old, new)
-    yield from _missing_flags(source, sites)
 
 
 def _dead_conditions(source: Source, old: Version, new: Version) -> Iterator[Problem]:
@@ -56,7 +55,7 @@ def _dead_conditions(source: Source, old: Version, new: Version) -> Iterator[Pro
     for line in sorted({source.line_at(match.start()) for match in re.finditer(toolkit_pattern(old), source.lowered)}):
         if tests_for(source, line, old):
             cause = f"this line tests for CUDA {dotted(old)}, and nothing in the file tests for {dotted(new)}"
-            advice = "change the test or add one; if it is meant to stay, change a synced line of this file by hand"
+            advice = "change the test or add one, unless it is meant to stay"
             yield Problem(cause, advice, source.place(line))
 
 
@@ -71,11 +70,11 @@ def tests_for(source: Source, line: int, toolkit: Version) -> bool:
     return bool(is_condition and compares and re.search("cu|toolkit", text))
 
 
-def _missing_flags(source: Source, sites: Sequence[Site]) -> Iterator[Problem]:
+def missing_flags(source: Source, sites: Sequence[Site]) -> Iterator[Problem]:
     """A script that turns each item of its list into a flag of its own builds nothing for an item that is new."""
     lists = [slot for site in sites for slot in site.slots if slot.name in SPELLINGS]
     changed = [slot for slot in lists if slot.old != slot.new]
-    if not changed:
+    if not changed or source.syntax == "docs":
         return
     rest = with_edits(source.code, (Edit(slot.start, slot.end, blanked(slot.old)) for slot in lists))
     flags = {match[1]: match.start() for match in re.finditer(r"arch=compute_([0-9]+)", rest)}

@@ -13,7 +13,7 @@ from matrixgen.policy.project import Project
 from matrixgen.render.banner import MARK
 from matrixgen.render.manifest import MANIFEST
 from matrixgen.render.shadows import read_shadows
-from matrixgen.render.sync.entries import Entry, decoded, is_in, synced
+from matrixgen.render.sync.entries import Entry, decoded, doubts, is_in, synced
 from matrixgen.units import MIB
 
 _LARGEST_FILE = 4 * MIB
@@ -48,6 +48,16 @@ def read_edits(rendered: Mapping[Project, Collection[str]]) -> dict[Project, dic
     if problems:
         raise InputError(*problems)
     return edits
+
+
+def doubts_about(projects: Iterable[Project], before: Mapping[Path, bytes]) -> list[Problem]:
+    """`before` has what each file that changes held until now."""
+    by_file: dict[Path, tuple[str, list[Entry]]] = {}
+    for project in projects:
+        for name, entries in entries_by_file(entries_of(project), project.root).items():
+            by_file.setdefault(inside(project.root, name), (name, []))[1].extend(entries)
+    changed = ((before[path], entries, name) for path, (name, entries) in by_file.items() if path in before)
+    return [problem for data, entries, name in changed for problem in doubts(data, entries, name)]
 
 
 def entries_of(project: Project) -> list[Entry]:

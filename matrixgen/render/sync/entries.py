@@ -12,7 +12,7 @@ from matrixgen.policy.adoption import Sync
 from matrixgen.policy.project import Project, Target
 from matrixgen.policy.variables import variables_of
 from matrixgen.render.sync.blocks import block_site
-from matrixgen.render.sync.companions import outdated_companions
+from matrixgen.render.sync.companions import doubtful_companions, missing_flags
 from matrixgen.render.sync.contents import assignments, support_tables
 from matrixgen.render.sync.keys import key_site
 from matrixgen.render.sync.lines import Pattern, line_sites
@@ -20,7 +20,7 @@ from matrixgen.render.sync.lists import SPELLINGS, spelled_list
 from matrixgen.render.sync.safety import require_valid
 from matrixgen.render.sync.sites import Edit, NotInFileError, Site, with_edits
 from matrixgen.render.sync.sources import Source, syntax_of
-from matrixgen.render.sync.stale import stale_remains, wrong_major
+from matrixgen.render.sync.stale import doubtful_remains, stale_remains, wrong_major
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,18 +93,27 @@ def wanted_edits(source: Source, entries: Sequence[Entry]) -> set[Edit]:
 
 def synced(data: bytes, entries: Sequence[Entry], file: str | None = None) -> bytes:
     """Apply the entries to the file that `data` is from, which is the first entry's unless `file` names it."""
-    source = decoded(data, file or entries[0].sync.path)
-    # Blocks go first, so that no other entry counts what an outdated one holds.
-    blocks = [entry for entry in entries if entry.sync.block]
-    source = _written(source, _sites(source, blocks))
-    found = _sites(source, [entry for entry in entries if not entry.sync.block])
+    source, found = _after_blocks(decoded(data, file or entries[0].sync.path), entries)
     sites = [site for own in found.values() for site in own]
-    if problems := [*stale_remains(source, sites), *outdated_companions(source, sites)]:
+    if problems := [*stale_remains(source, sites), *missing_flags(source, sites)]:
         raise InputError(*problems)
     result = _written(source, found)
     if problems := [problem for entry in entries if (problem := _second_look(entry, result))]:
         raise InputError(*problems)
     return result.text.encode(*_codec(data))
+
+
+def doubts(data: bytes, entries: Sequence[Entry], file: str) -> list[Problem]:
+    """What the user should look at once the entries have been applied to `data`."""
+    source, found = _after_blocks(decoded(data, file), entries)
+    sites = [site for own in found.values() for site in own]
+    return [*doubtful_remains(source, sites), *doubtful_companions(source, sites)]
+
+
+def _after_blocks(source: Source, entries: Sequence[Entry]) -> tuple[Source, dict[Entry, list[Site]]]:
+    """Blocks go first, so that no other entry counts what an outdated one holds. Gives the others' sites."""
+    source = _written(source, _sites(source, [entry for entry in entries if entry.sync.block]))
+    return source, _sites(source, [entry for entry in entries if not entry.sync.block])
 
 
 def _sites(source: Source, entries: Sequence[Entry]) -> dict[Entry, list[Site]]:

@@ -16,7 +16,7 @@ _SYNTAXES = {
     "batch": r".*\.(bat|cmd)",
     "powershell": r".*\.ps[dm]?1",
     "yaml": r".*\.ya?ml",
-    "cmake": r"cmakelists.*\.txt|.*\.cmake",
+    "cmake": r"cmakelists.*\.txt(\.\w+)?|.*\.cmake",
     "python": r".*\.(py|bzl|bazel)",
     "docker": r"(.*[._-])?(docker|container)file([._-].*)?",
     "make": r"(gnu)?makefile([._-].*)?|make\.(inc|conf).*|.*\.(mk|mak|make)|justfile",
@@ -26,7 +26,7 @@ _SYNTAXES = {
     "groovy": r"jenkinsfile.*|.*\.(groovy|gradle|kts|jenkins(file)?)",
     "autoconf": r".*\.(ac|m4)|configure\.in",
     "settings": r".*\.(cfg|conf|ini|env|hcl|tf|bazelrc|def|spec|nix|properties)|\.env\..*|.*\.build|workspace(\..*)?"
-    r"|.*(requirements|constraints|versions?).*\.(txt|in)",
+    r"|.*(requirements|constraints|versions?|packages).*\.(txt|in)",
 }
 _FILE_NAME = re.compile(
     "|".join(

@@ -21,7 +21,10 @@ _BUILD_NUMBER = re.compile(
 # A release that was built for the old toolkit may not exist for the new one.
 _PINNED_RELEASE = re.compile(
     r"\0x?(?:\[[\w,]*\])?==([0-9]+(?:\.[0-9]+)+)|==([0-9][\w.]*)\+\0|/releases/download/(v?[0-9][\w.]*)/\S*\0"
+    r"|torch==([0-9][\w.]*) .*/whl/\0|:([0-9]+(?:\.[0-9]+)+)-cuda\0"
 )
+# These libraries have numbers of their own, which may or may not change with the CUDA major.
+_NUMBERED_LIBRARY = re.compile(r"(?:lib)?(?:cufft|cusolver|cusparse|nvjpeg|npp[a-z]*)(?:64_|\.so\.)[0-9]+")
 # From CUDA 13 on, these wheels have no -cu13 in their names.
 _RENAMED_WHEEL = re.compile(
     r"(nvidia[-_](?:cuda[-_][a-z_-]+|cublas|cufft|cufile|curand|cusolver|cusparse|npp|nvjitlink|nvjpeg|nvtx))[-_]cu\0"
@@ -87,6 +90,8 @@ def _spellings(name: str, old: Version, new: Version) -> Iterator[str]:
     if old[0] != new[0] and name in _MAJOR_AFTER:
         yield rf"(?<![a-z])(?:lib)?(?:{_MAJOR_AFTER[name]}){old[0]}(?![0-9])"
         yield rf"^\s*{old[0]}\)"  # The label of a shell's case.
+    if old[0] != new[0] and name == "CUDA":
+        yield rf"(?<=,)< ?{new[0]}(?![0-9]|\.[1-9])"  # The end of a range that leaves the new major out.
 
 
 def _as_item(toolkit: Version) -> str:
@@ -103,7 +108,7 @@ def lines_with_build_numbers(source: Source, sites: Sequence[Site]) -> Iterator[
     """Those on which a bump of the toolkit will need a number from the user."""
     for line in _lines(source, sites):
         arounds = [line.around(site) for site in line.sites if len(site.old_cuda) > 1]
-        is_on_line = any(_number_in(one, kind) for one in arounds for kind in (_BUILD_NUMBER, _PINNED_RELEASE))
+        is_on_line = any(_number_in(one, _BUILD_NUMBER) for one in arounds)
         if is_on_line or (arounds and number_beside(source, line.number, "CUDA")):
             yield line.number
 
@@ -131,10 +136,6 @@ def _causes(source: Source, line: _Line) -> Iterator[str]:
                 yield f"{would} name a wheel that is called {match[1]} from CUDA 13 on"
             if len(old) > 1 and (number := _number_in(around, _BUILD_NUMBER)):
                 yield f"{would} keep {number}, a build number that only its maker knows"
-            release = _number_in(around, _PINNED_RELEASE) if name == "CUDA" else None
-            # A key's entry may write the release too.
-            if release and (release in line.rest or any(release in edit.text for edit in site.edits)):
-                yield f"{would} keep {release}, a release that may not exist for the new toolkit"
             if len(old) > 1 and (beside := number_for(name)):
                 yield f"{would} no longer go with {beside[1]} on line {beside[0]}"
             if name == "CUDA" and old[:2] != new[:2] and len(new) > 1 and in_rest(_as_item(new)):
@@ -142,6 +143,25 @@ def _causes(source: Source, line: _Line) -> Iterator[str]:
         for slot in site.slots:
             if slot.name in SPELLINGS and slot.old != slot.new and len(slot.old) > 4 and in_rest(re.escape(slot.old)):
                 yield f"this line would keep a second copy of the old list {slot.old}"
+
+
+def doubtful_remains(source: Source, sites: Sequence[Site]) -> Iterator[Problem]:
+    """What may well fit the new toolkit too, and so stops nothing."""
+    for line in _lines(source, sites):
+        if cause := next(_doubts(line), None):
+            yield Problem(cause, "check it, and change it by hand if need be", source.place(line.number))
+
+
+def _doubts(line: _Line) -> Iterator[str]:
+    library = _NUMBERED_LIBRARY.search(line.rest)
+    for site in (site for site in line.sites if site.old_cuda and site.new_cuda and site.old_cuda != site.new_cuda):
+        new = dotted(site.new_cuda)
+        release = _number_in(line.around(site), _PINNED_RELEASE)
+        # A key's entry may write the release too.
+        if release and (release in line.rest or any(release in edit.text for edit in site.edits)):
+            yield f"this line keeps {release}, a release that may not exist for CUDA {new}"
+        if library and site.old_cuda[0] != site.new_cuda[0]:
+            yield f"this line keeps {library[0]}, which may have another number in CUDA {new}"
 
 
 def wrong_major(source: Source, site: Site, majors: Collection[int]) -> Problem | None:
