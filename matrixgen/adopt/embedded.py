@@ -52,7 +52,7 @@ _TAGS = (
     rf"cu(?<![a-z0-9]cu)(?:da[-_]?)?(1[1-3][0-9][0-3])(?![a-z]){_END}",  # cuda1150 is 11.5.0.
 )
 _IMAGES = (
-    r"(1(?<![\w.]1)[0-9]\.[0-9](?:\.[0-9])?)-(?:cudnn|(?:devel|runtime|base)-(?:ubu|ubi|rocky|centos))",
+    r"(1(?<![\w.]1)[0-9]\.[0-9](?:\.[0-9])?)-(?:cudnn|(?:devel|runtime|base)-[a-z])",
     r"(9(?<![\w.]9)\.[0-2])-cudnn",
     r"(1(?<=[\w}]:1)[1-3]\.[0-9](?:\.[0-3])?)[-_](?:\w+[-_])?(?:ubuntu|ubi|rocky|centos)",
 )
@@ -63,6 +63,7 @@ _PACKAGES = (
     # What follows a package's 12-8 is a more exact version, of the toolkit or of that one part.
     rf"(?:cuda-[a-z-]+|libcublas[a-z-]*)-1[0-9]-[0-9][=-]({VERSION})",
     rf"(?:cuda-(?!keyring|repo)|libcublas)[a-z0-9-]+_({_MINOR})\.[0-9.]+-[0-9]+_\w+\.deb",
+    r"-(1[0-9]-[0-9])-local",
     rf"-local[-_]({_MINOR}\.[0-9])[-_]",
     r"(1(?<=[-_]1)[0-9]\.[0-9]\.[0-9])[-_][3-6][0-9]{2}\.[0-9]{2}",  # An installer's name goes on with its driver.
     rf"(?:{_PARTS}|visual_studio_integration)(?:_dev)?_({_MINOR}){_END}",
@@ -107,10 +108,10 @@ _NO_SETTING = re.compile(
 )
 # The name of a script, a Dockerfile, a requirements file or a picture. What such a file installs is set inside it.
 _OF_SCRIPT = re.compile(
-    r"\0[\w.-]*(?:\.(?:sh|bash|bat|cmd|ps1|py|cu|cpp|svg|png)|[._][Dd]ockerfile)(?![\w/-]|\.\w)"
+    r"\0[\w.-]*(?:\.(?:sh|bash|bat|cmd|ps1|py|cu|cpp|cmake|svg|png)|[._][Dd]ockerfile)(?![\w/-]|\.\w)"
     r"|Dockerfile[\w.-]*\0|requirement[\w.-]*\0[\w.-]*\.txt|\0[\w.-]*\.patch"
 )
-_PROSE = re.compile(r"[A-Za-z]+ [a-z]+ (?!install )[a-z]+ \Z|[^\x00-\x7f] ?\Z")
+_PROSE = re.compile(r"(?:[A-Za-z]+ [a-z]+ (?!install )[a-z]+|\b(?:with|for|on|under|using|of|the)) \Z|[^\x00-\x7f] ?\Z")
 
 
 def embedded_versions(source: Source) -> Iterator[tuple[str, re.Match[str]]]:

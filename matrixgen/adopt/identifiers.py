@@ -11,6 +11,7 @@ _CHOICES = r"""[\w.*"'-]*+(?: *\| *[\w.*"'-]+)*"""
 _JUMP = r"(?i:\bgoto +:?|\bcall +:)\0"
 _MAKE_GOAL = r"(?:(?:^|[;&:`$]|\bRUN|\bsudo)[\s@-]*(?:\w+=\S* +)*make|\$[({]MAKE[)}])(?: +(?:-C +)?[\w$()=./-]+)*? +\0"
 _CASE = rf"""(?:;[;&]|\bcase \S+ in)[\s\\]*\(?(?:{_CHOICES} *\| *)?["'*]*\0{_CHOICES}\)"""
+_GIT_REF = r"\buses: (?!docker:)\S*\0|^\s*(?:ref|branch): \S*\0|\.git@\S*\0"
 _BAZEL_CONFIG = r"^(?:build|common|test|run):\0|--config[= ]\0(?!/)"
 _FUNCTION = r"\bfunction +\0|^\s*\0 *\(\)"
 _DEFINITIONS = {
@@ -31,18 +32,18 @@ _USES = {
 # Where a name that the file defines is called. As an argument, the same word may well be a value.
 _CALL = r"(?:^|[;&|{(]|\b(?:then|else|do|run:))\s*\0"
 _PREREQUISITE = r"^\S[^=]*:[^=]*\0"
-_JOB_REFERENCES = {"needs", "dependsOn", "extends"}
+_JOB_REFERENCES = {"needs", "dependsOn", "extends", "branches"}
 _ARCHIVE = re.compile(r"\.[a-z]{2}\w*\Z")
 
 
 def is_place_name(source: Source, start: int, end: int) -> bool:
-    """Whether the text lies in the name of a label, a function, a case, a make target, or a CI job or step."""
+    """Whether the text lies in the name of a label, function, case, make target, branch, CI job or step."""
     before = source.line_before(start)
     after = source.code[end : end + 200].partition("\n")[0]
     head, tail = re.split(r"[^\w.-]", before)[-1], re.split(r"[^\w.-]", after)[0]
     name = head + source.code[start:end] + tail
     line = before.removesuffix(head)[-200:] + "\0" + after.removeprefix(tail)
-    if re.search(r"\b(?:steps|needs)\.", head) or re.search(_BAZEL_CONFIG, line):
+    if re.search(r"\b(?:steps|needs)\.", head) or re.search(f"{_GIT_REF}|{_BAZEL_CONFIG}", line):
         return True
     if source.syntax == "yaml" and _is_job(source, start, line):
         return True

@@ -43,22 +43,27 @@ _PASTED = re.compile(
     r"""\s*(?:<b>)?(?:-- [A-Z]|(?:Successfully|Collecting|Downloading|Looking in|Traceback|\w+Error:) |File ")"""
     r"|.*Driver Version: |\s*Requirement already satisfied|\s*\[?20[0-9-]{6,8}[ T][0-9]{2}:[0-9]{2}"
 )
+# An installed version, as in `torch 2.6.0+cu126`, and a field of a program's JSON answer.
+_PRINTED_VALUE = re.compile(r"""^\s*(?:[\w-]+ +|')?[0-9][\w.]*\+\Z|^\s*"[a-z_]+": "\Z""")
 
 
 def is_message(source: Source, offset: int) -> bool:
     before = source.line_before(offset)
     line = before + source.code[offset : offset + REACH].partition("\n")[0]
     if source.syntax == "docs":
-        return bool(_PASTED.match(source.code, *source.span_of(source.line_at(offset))))
+        is_pasted = _PASTED.match(source.code, *source.span_of(source.line_at(offset)))
+        return bool(is_pasted or _PRINTED_VALUE.search(before))
     if source.syntax in ("shell", "python") and bisect(_shown_edges(source), offset) % 2:
+        return True
+    if source.syntax == "yaml" and _is_yaml_prose(source, offset):
         return True
     if _OUTPUT.search(line):
         return False
     if source.syntax in ("python", "cmake") and (
-        _SENTENCE.fullmatch(line) or _OPEN_CALL.search(source.code, max(0, offset - REACH), offset)
+        _SENTENCE.fullmatch(line)
+        or re.fullmatch(r'\s*f?"[^"]*\\n"\s*', line)
+        or _OPEN_CALL.search(source.code, max(0, offset - REACH), offset)
     ):
-        return True
-    if source.syntax == "yaml" and _is_yaml_prose(source, offset):
         return True
     if echo := _ECHO.search(before):
         # A shell function returns a value so, as one word or as numbers.
@@ -75,4 +80,5 @@ def _shown_edges(source: Source) -> list[int]:
 def _is_yaml_prose(source: Source, offset: int) -> bool:
     """A step's title says "Install CUDA 12.8.1". In `wheel-cu128`, the version is part of a name that others use."""
     is_title = re.search(r"\bname: .*\w[ (]+v?[0-9]\Z", source.line_before(offset + 1))
-    return bool(is_title) or yaml_key_at(source, offset) in _YAML_PROSE
+    is_html = re.search(r"<(?:code|b|li)>", source.line_before(offset))
+    return bool(is_title or is_html) or yaml_key_at(source, offset) in _YAML_PROSE

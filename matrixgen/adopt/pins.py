@@ -24,6 +24,7 @@ _ITEM = re.compile(
 _RUN = re.compile(rf"(?=[17-9vc]){_ITEM.pattern}(?:(?:[\s;,\"']|(?<=\s)-\s)++{_ITEM.pattern})*")
 
 _NEAR = 160  # Characters, not counting indentation and comments.
+_BARE_IN_PYTHON = re.compile(r"(?i)(?:major\w*|cudnn_version) ?= ?\(?\Z")
 _ROUND_NUMBERS = {"100", "110", "120", "128", "1000", "1100", "1200", "1280", "10000"}
 _SELECTOR = re.compile(r"- matrix:(?:\s+\w+: \S+)*\s+cuda: \S*\Z|- matrix: *\{[^}]*\Z")
 _SCRIPT_CALL = re.compile(r"""\b[\w-]+\.(?:sh|bat|cmd|ps1)((?: +(?:\$\{\{.*?\}\}|["']?[\w$%{][\w.$%{}]*["']?))+)""")
@@ -107,7 +108,7 @@ def _named(source: Source) -> Iterator[_Mention]:
     for run in _RUN.finditer(source.code):
         has_dot, is_quoted = "." in run[0], source.code[run.start() - 1] in "\"'"
         if source.syntax == "python" and not (
-            has_dot or is_quoted or "major" in source.line_before(run.start()).lower()
+            has_dot or is_quoted or _BARE_IN_PYTHON.search(source.line_before(run.start()))
         ):
             continue
         reach = REACH if has_dot or is_quoted or len(run[0]) > 3 else 80

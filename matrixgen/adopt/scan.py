@@ -41,7 +41,7 @@ _HISTORY = re.compile(
     r"|(?:.*/)?(?:\.changes(?:et)?|blogs?|_posts)/.*\.(?:mdx?|rst)|\.github/issue_template/.*|.*\.(?:deps|assets)\.json"
     r"|(?!\.github/).*[-._]lock(?:[-._][\w.]*)?\.(?:json|ya?ml|txt)"
 )
-_JSON_SETTINGS = re.compile(r"preset|setting|config|container|matrix|version|package|vcpkg|cuda|arch|^deps")
+_DATA_FOLDER = re.compile(r"(?:^|/)(?:docs?|website|results?|logs?|data\w*|outputs?|assets|reports?)/", re.IGNORECASE)
 _TEXT_PAGE = re.compile(r"(?:readme.*|install(?:ation|ing)?|building|compiling|.*\.rst|.*\.md)\.txt|.*\.adoc")
 _WITHOUT_ADDRESS = re.compile(r"^(?!.*://|[\w.-]+ ?==).+", re.MULTILINE)
 
@@ -127,7 +127,7 @@ def read_source(root: Path, path: str) -> Source | None:
     may_be_settings = is_placed and not _CODE_OR_DATA.fullmatch(name)
     if (not syntax and not may_be_settings) or _HISTORY.fullmatch(path.lower()):
         return None
-    if syntax == "json" and not (is_with_build_files(path) or _JSON_SETTINGS.search(name)):
+    if syntax == "json" and _DATA_FOLDER.search(path) and "version" not in name:
         return None
     file = root / path
     status = file.lstat()

@@ -49,6 +49,10 @@ def test_a_comparison_or_a_bound_is_no_value(file, text):
         ("a.md", "It was built with CUDA12.6 and cuDNN9.1, so run it in a cuda-12.6 environment."),
         ("a.md", "    2025-01-02 10:11:12 INFO torch 2.6.0+cu124"),
         ("a.py", f'HELP = """\nRun it so:\n  run --image {IMAGE}\n"""'),
+        ("a.md", "**On Jetson (aarch64) with cuda-12.6**"),
+        ("a.yml", "text: >\n  Leave it empty to get <code>a:latest-cu126</code>."),
+        ("a.md", '```\ntorch   2.6.0+cu126\n{\n  "cuda_version": "12.6"\n}\n```'),
+        ("a.py", 'hint = (\n    "  pip install a --index-url https://example.com/cu126\\n"\n)'),
         ("a.json", '{"comment": "As in cu126"}'),
         ("configure.ac", "dnl CUDA_VERSION=12.8"),
     ],
@@ -86,6 +90,7 @@ def test_a_value_that_looks_like_a_message_counts(file, text):
         ("a.sh", "# CUDA\nget jcuda-12.0.0.jar /apps/cuda/GCCcore/11.3.0/bin --dims 128,128,128"),
         ("a.toml", '[extras]\ntorch-cu126 = ["a"]\n[compat]\nCUDA_ext = "1"\nArrays = "11.4.1"'),
         ("Dockerfile", "COPY install-cuda-12.4.sh /"),
+        ("a.yml", "- uses: a/b@for-cu126\n  with:\n    ref: try-cuda12.6\n    cache: ci/cu126.cmake"),
         ("a.md", "See `src/CuPlan.java:101`."),
     ],
 )
