@@ -46,11 +46,12 @@ _ARCH_WORDS = _LIST_WORDS | {"arch", "architecture", "capability", "cc", "sm", "
 _GPU_WORDS = {"cuda", "nvcc", "gpu", "gpus", "nvidia", "compute", "sm", "ptx"}
 # With a word for GPUs, these name a list too: CUDA_TARGETS, GPU_COMPUTE_VER, CUDA_COMPUTE_CAP.
 _WEAK_WORDS = {"targets", "target", "cap", "caps", "compute", "generation", "level"}
+_GENERATIONS = {"kepler", "maxwell", "pascal", "volta", "turing", "ampere", "ada", "hopper", "blackwell"}
 _OTHER_WORDS = {
     *("rocm", "musa", "hip", "amd", "amdgpu", "cpu", "osx", "python", "num", "count", "time"),
     *("min", "minimum", "max", "limit", "latest", "earliest", "lowest", "highest"),
 }
-_NAME_HINT = re.compile(r"arch|capab|cc|sm|gencode|target|compute")
+_NAME_HINT = re.compile("|".join(["arch|capab|cc|sm|gencode|target|compute", *sorted(_GENERATIONS)]))
 _APPENDS = re.compile(
     r"""(?:\+=[\s\[("';,]*|(?:append|extend|insert)\b[^)]*|[$%!]\{?(?:env:)?\w*(?:arch|cc|sm)\w*[}%!]?[;, ]+)\Z""",
     re.IGNORECASE,
@@ -226,7 +227,8 @@ def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
 
 def _is_loosely_named(source: Source, words: frozenset[str], entries: list[str]) -> bool:
     is_for_nvcc = len(entries) > 2 and "nvcc" in source.lowered
-    return words == {"compute", "list"} or (words == {"targets"} and is_for_nvcc)
+    is_generation = source.syntax == "cmake" and len(words) == 1 and words <= _GENERATIONS
+    return is_generation or words == {"compute", "list"} or (words == {"targets"} and is_for_nvcc)
 
 
 def _in_flags(source: Source) -> Iterator[Value]:

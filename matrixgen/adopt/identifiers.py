@@ -18,13 +18,14 @@ _DEFINITIONS = {
     "batch": r"^\s*:\0",
     "shell": _FUNCTION,
     "powershell": r"(?i:\bfunction) +\0",
-    "yaml": rf"{_FUNCTION}|^[\s-]*(?:job|stage): *\0\s*$",
+    "yaml": rf"{_FUNCTION}|^[\s-]*stage: *\0\s*$",
     "cmake": r"(?i:\b(?:function|macro|add_custom_target)) *\( *\0",
     "groovy": r"\b(?:def|void) +\0 *\(",
     "make": r"^(?:[\w.-]+ +)*\0(?: +[\w.-]+)* *:(?!:?=)",
 }
 _USES = {
     "powershell": r"""(?:^|[{}])\s*["']\0["'] *\{""",
+    "docker": r"(?i:^FROM .* AS )\0|--from=\0(?![:/])",
     "groovy": r"""\bcase +["']\0|\bstage *\(["'][\w ]*\0""",
     "python": r"""^\s*case [\w.|"' ]*\0""",
     "make": r"^\.PHONY *:.*\0",
@@ -32,7 +33,7 @@ _USES = {
 # Where a name that the file defines is called. As an argument, the same word may well be a value.
 _CALL = r"(?:^|[;&|{(]|\b(?:then|else|do|run:))\s*\0"
 _PREREQUISITE = r"^\S[^=]*:[^=]*\0"
-_JOB_REFERENCES = {"needs", "dependsOn", "extends", "branches"}
+_JOB_REFERENCES = {"needs", "dependsOn", "extends", "job", "branches"}
 _ARCHIVE = re.compile(r"\.[a-z]{2}\w*\Z")
 
 
@@ -65,7 +66,7 @@ def is_place_name(source: Source, start: int, end: int) -> bool:
 
 def _is_job(source: Source, start: int, line: str) -> bool:
     """The key of a CI job or of its template, and a use of one by another job."""
-    is_key = re.fullmatch(r"(?:[\w.][\w./+ -]*| {0,2}[\w./-]*)\0[\w./ -]*:\s*(?:&\S+\s*)?", line)
+    is_key = re.fullmatch(r"(?:[\w.][\w./:+ -]*| {0,2}[\w./-]*)\0[\w./: -]*:\s*(?:&\S+\s*)?", line)
     is_anchor = re.search(r"(?:^|[ \[])[&*]\0", line)
     return bool(is_key or is_anchor) or yaml_key_at(source, start) in _JOB_REFERENCES
 

@@ -8,7 +8,7 @@ from matrixgen.render.sync.sources import Source
 _OWNERS = [
     re.compile(pattern + r"\Z")
     for pattern in (
-        r"([\w.-]+)(?:\[[\w,]*\])?==",
+        r"([\w.-]+)(?:\[[\w,]*\])?(?:==|@)",
         r"""(\w+)[-_]version["']?[=:] ?["']?""",
         r"""(?:include|update|id)=["']([^"']*)["'] +version=["']\[?""",
         r'"([^"]+)": *\{[^{}]*"version": *"',

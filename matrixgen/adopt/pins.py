@@ -184,7 +184,9 @@ def _unnamed(source: Source, named: Collection[str]) -> Iterator[_Mention]:
         if match[0] not in releases() or not (is_near or match[0] in named) or is_remark(source, match):
             continue
         label = labels_at(source, match.start())[0]
-        is_other = label.words & {"tag", "git"} or (is_for_other(label.name) and not label.words & {"python", "host"})
+        is_other = label.words & {"tag", "git"} or (
+            is_for_other(label.name) and (label.assigned or not label.words & {"python", "host"})
+        )
         is_other = is_other or (label.assigned and has_own_words(label.name) and match[0] not in named)
         if label.compared or is_other or source.code.endswith("==", 0, match.start()):
             continue

@@ -39,7 +39,7 @@ _HISTORY = re.compile(
     r"(?:.*/)?(?:change(?:s|[-_]?logs?)|history|news|release[-_]?notes|whats[-_]?new)"
     r"(?:(?:[-_.][^/]*)?\.(?:mdx?|rst|txt)|(?:\.d)?/.*\.(?:mdx?|rst))?"
     r"|(?:.*/)?(?:\.changes(?:et)?|blogs?|_posts)/.*\.(?:mdx?|rst)|\.github/issue_template/.*|.*\.(?:deps|assets)\.json"
-    r"|(?!\.github/).*[-._]lock(?:[-._][\w.]*)?\.(?:json|ya?ml|txt)"
+    r"|(?!\.github/)(?:.*[-._/])?lock(?:ed)?(?:[-._][\w.-]*)?\.(?:json|ya?ml|txt)"
 )
 _DATA_FOLDER = re.compile(r"(?:^|/)(?:docs?|website|results?|logs?|data\w*|outputs?|assets|reports?)/", re.IGNORECASE)
 _TEXT_PAGE = re.compile(r"(?:readme.*|install(?:ation|ing)?|building|compiling|.*\.rst|.*\.md)\.txt|.*\.adoc")

@@ -72,6 +72,8 @@ def test_a_toolkit_is_found(file, text):
         ("a.cmake", 'set(ENV{CUDAARCHS} "80")', [("archs", "80-real;80-virtual")]),
         ("setup.py", 'arch_list.append("8.0")', [("archs", "80-real")]),
         ("setup.py", 'flags = ["-arch=compute_80"]', [("archs", "80-virtual")]),
+        ("setup.py", 'build(arch="sm_90a")', [("archs", "90a-real")]),
+        ("cuda.cmake", '# For CUDA.\nset(AMPERE "80 86")', [("archs", "80-real;86-real")]),
         ("a.sh", "cmake -DSM=80", [("archs", "80-real")]),
         ("a.sh", "./build.sh --cuda --arch 80", [("archs", "80-real")]),
         ("a.sh", 'archs="${archs};120"', [("archs", "120-real")]),

@@ -91,6 +91,9 @@ def test_a_value_that_looks_like_a_message_counts(file, text):
         ("a.toml", '[extras]\ntorch-cu126 = ["a"]\n[compat]\nCUDA_ext = "1"\nArrays = "11.4.1"'),
         ("Dockerfile", "COPY install-cuda-12.4.sh /"),
         ("a.yml", "- uses: a/b@for-cu126\n  with:\n    ref: try-cuda12.6\n    cache: ci/cu126.cmake"),
+        (".gitlab-ci.yml", "a:cuda-12.6.3:build:\n  tags: [a]\nb:\n  needs:\n    - job: a:cuda-12.6.3:build"),
+        ("Dockerfile", "FROM a AS cuda126-compat\nCOPY --from=cuda126-compat /a /\nARG CUDA_PYTHON_VERSION=12.6.2"),
+        ("a.yml", "specs:\n  - +cuda\n  - geant4@11.0.3"),
         ("a.md", "See `src/CuPlan.java:101`."),
     ],
 )
@@ -102,6 +105,7 @@ def test_a_name_or_another_programs_number_is_no_value(file, text):
     "name",
     [
         "ci/requirements_lock_3_12.txt",
+        "vars/locked-versions-amd64.yaml",
         ".changes/v1.md",
         "site/blog/release.md",
         "ci/a.mjs",
