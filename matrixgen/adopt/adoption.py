@@ -8,9 +8,10 @@ from pathlib import Path
 
 from matrixgen.adopt.covering import Coverer, NewEntry, joined
 from matrixgen.adopt.draft import toml_value
+from matrixgen.adopt.inputs import read_source
 from matrixgen.adopt.judge import Judge
 from matrixgen.adopt.mentions import mentions
-from matrixgen.adopt.scan import Scan, read_source
+from matrixgen.adopt.scan import Scan
 from matrixgen.adopt.spots import Spot
 from matrixgen.adopt.tree import is_built_page, is_program, is_test, is_vendored
 from matrixgen.adopt.values import Value

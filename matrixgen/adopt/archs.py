@@ -201,18 +201,14 @@ def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
     for_gpus = bool(words & _GPU_WORDS)
     if words & _OTHER_WORDS or ("version" in words and not words & {"sm", "compute"}):
         return False  # GPU_ARCH_VERSION is a toolkit's.
-    if (
-        not words & _ARCH_WORDS
-        and not _is_loosely_named(source, words, entries)
-        and not any((words - {word}) & _GPU_WORDS for word in words & _WEAK_WORDS)
-    ):
+    is_weakly_named = any((words - {word}) & _GPU_WORDS for word in words & _WEAK_WORDS)
+    if not (words & _ARCH_WORDS or is_weakly_named or _is_loosely_named(source, words, entries)):
         return False
     if not label.assigned:
         return len(entries) > 2 and _are_known(entries)
     if len(entries) > 1:
-        return _are_known(entries) or (
-            bool(words & _ARCH_WORDS) and ("cuda" in words or (for_gpus and _are_mostly_known(entries)))
-        )
+        is_surely_list = words & _ARCH_WORDS and ("cuda" in words or (for_gpus and _are_mostly_known(entries)))
+        return bool(is_surely_list) or _are_known(entries)
     # One number is a list where a build reads it. In a program it is more often a threshold.
     is_list = bool(words & (_LIST_WORDS | {"list", "targets", "caps"})) or label.name in ("SM", "SMS")
     if source.syntax == "python":

@@ -137,11 +137,8 @@ def is_remark(source: Source, match: re.Match[str]) -> bool:
 
 def _is_word_of_sentence(source: Source, match: re.Match[str]) -> bool:
     """As in "built with CUDA12.8" and "the cu128 wheel"."""
-    before, text, after = (
-        source.line_before(match.start()),
-        source.code[slice(*match.span())],
-        source.code[match.end() : match.end() + 2],
-    )
+    before, after = source.line_before(match.start()), source.code[match.end() : match.end() + 2]
+    text = source.code[slice(*match.span())]
     if re.search(r"(?:^|\s)[A-Za-z]+ \Z", before) and re.match(r"cu[0-9]+ [a-z]", match[0] + after):
         return True
     if not re.fullmatch(r"(?i)cud(?:a|nn)-?[0-9]+\.[0-9]", text) or re.search(r"(?a)[\w`=:.+-]\Z|[a-z]/\Z", before):

@@ -27,6 +27,7 @@ _NEAR = 160  # Characters, not counting indentation and comments.
 _BARE_IN_PYTHON = re.compile(r"(?i)(?:major\w*|cudnn_version) ?= ?\(?\Z")
 _ROUND_NUMBERS = {"100", "110", "120", "128", "1000", "1100", "1200", "1280", "10000"}
 _SELECTOR = re.compile(r"- matrix:(?:\s+\w+: \S+)*\s+cuda: \S*\Z|- matrix: *\{[^}]*\Z")
+_RANGE = re.compile(r"[<>\N{GREATER-THAN OR EQUAL TO}]|\.[0-9]+ ?[-~\N{EN DASH}] ?(?:[0-9]+\.|$)")
 _SCRIPT_CALL = re.compile(r"""\b[\w-]+\.(?:sh|bat|cmd|ps1)((?: +(?:\$\{\{.*?\}\}|["']?[\w$%{][\w.$%{}]*["']?))+)""")
 _ARGUMENT = re.compile(r"""(?<=[ "'])1[0-9]\.[0-9](?:\.[0-9])?(?![\w.-])""")
 _RELEASE = re.compile(r"1(?<![\w.]1)[0-9]\.[0-9]\.[0-9](?![0-9+]|\.[0-9])")
@@ -47,7 +48,7 @@ class _Mention(NamedTuple):
     def version(self) -> Version:
         parts = tuple(map(int, re.findall("[0-9]+", self.text)))
         if self.kind == "cudnn":
-            return _undotted_cudnn(self.text) if parts[0] > 69 else parts
+            return _undotted_cudnn(str(parts[0])) if parts[0] > 69 else parts
         if parts[0] > 9999:  # The headers' CUDA_VERSION, 12080.
             return parts[0] // 1000, parts[0] % 100 // 10
         if parts[0] > 999:  # cuda1150
@@ -72,8 +73,8 @@ def find_pins(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
     for mention in sorted(mentions, key=lambda mention: -len(mention.version)):
         line, kind, text, name, in_table = mention
         version = mention.version
-        is_toolkit = kind != "cuda" or version[1:2] < (10,)
-        if version[0] in _MAJORS[kind] and is_toolkit and (line, kind, version) not in seen:
+        is_possible = version[0] in _MAJORS[kind] and (kind != "cuda" or version[1:2] < (10,))
+        if is_possible and (line, kind, version) not in seen:
             seen.update((line, kind, version[: length + 1]) for length in range(len(version)))
             in_docs = source.syntax == "docs"
             yield Value(source.place(line), kind, text, name, version=version, in_docs=in_docs, in_table=in_table)
@@ -81,20 +82,13 @@ def find_pins(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
 
 def _in_cells(cells: Sequence[Cell]) -> Iterator[_Mention]:
     for cell in cells:
-        if re.search(
-            r"[<>\N{GREATER-THAN OR EQUAL TO}]|\.[0-9]+ ?[-~\N{EN DASH}] ?(?:[0-9]+\.|$)", cell.text
-        ) or BOUND.search(cell.text):
+        if _RANGE.search(cell.text) or BOUND.search(cell.text):
             continue
         for item in _ITEM.findall(re.sub(r"\([^)]*\)", "", cell.text)):
             for heading in (cell.heading, cell.row_heading):
                 if (kind := kind_of(heading, item)) and ("." in item or item == cell.text):
-                    yield _Mention(
-                        cell.line + cell.text.partition(item)[0].count("\n"),
-                        kind,
-                        item,
-                        one_line(heading),
-                        in_table=True,
-                    )
+                    line = cell.line + cell.text.partition(item)[0].count("\n")
+                    yield _Mention(line, kind, item, one_line(heading), in_table=True)
                     break
 
 
@@ -107,9 +101,8 @@ def _sets(source: Source, label: Label) -> bool:
 def _named(source: Source) -> Iterator[_Mention]:
     for run in _RUN.finditer(source.code):
         has_dot, is_quoted = "." in run[0], source.code[run.start() - 1] in "\"'"
-        if source.syntax == "python" and not (
-            has_dot or is_quoted or _BARE_IN_PYTHON.search(source.line_before(run.start()))
-        ):
+        is_bare = source.syntax == "python" and not has_dot and not is_quoted
+        if is_bare and not _BARE_IN_PYTHON.search(source.line_before(run.start())):
             continue
         reach = REACH if has_dot or is_quoted or len(run[0]) > 3 else 80
         # A loop names what its items are only in its body.
@@ -144,12 +137,13 @@ def _is_part_of_name(source: Source, item: re.Match[str]) -> bool:
         return True
     if len(item[0]) < 3 and re.search(r"(?:\w[-_/]|cuda:|:: |--cuda[ =])\Z", before):
         return True
-    # RAPIDS chooses dependencies by such a pattern.
-    if re.match(r"\.[*\[]", source.code[item.end() : item.end() + 2]) and _SELECTOR.search(
-        source.code, max(0, item.start() - 200), item.start()
-    ):
-        return True
-    return is_place_name(source, *item.span())
+    return is_place_name(source, *item.span()) or _is_selector(source, item)
+
+
+def _is_selector(source: Source, item: re.Match[str]) -> bool:
+    """RAPIDS chooses dependencies by a pattern such as `cuda: "12.*"`."""
+    is_pattern = source.code.startswith((".*", ".["), item.end())
+    return is_pattern and bool(_SELECTOR.search(source.code, max(0, item.start() - REACH), item.start()))
 
 
 def _tuples(source: Source) -> Iterator[_Mention]:
@@ -184,11 +178,11 @@ def _unnamed(source: Source, named: Collection[str]) -> Iterator[_Mention]:
         if match[0] not in releases() or not (is_near or match[0] in named) or is_remark(source, match):
             continue
         label = labels_at(source, match.start())[0]
-        is_other = label.words & {"tag", "git"} or (
-            is_for_other(label.name) and (label.assigned or not label.words & {"python", "host"})
-        )
-        is_other = is_other or (label.assigned and has_own_words(label.name) and match[0] not in named)
-        if label.compared or is_other or source.code.endswith("==", 0, match.start()):
+        has_own_name = label.assigned and has_own_words(label.name) and match[0] not in named
+        is_other = has_own_name or label.words & {"tag", "git"}
+        # Unless it is assigned, a release may stand after a Python's version in a row of a matrix.
+        is_after_other = is_for_other(label.name) and (label.assigned or not label.words & {"python", "host"})
+        if label.compared or is_other or is_after_other or source.code.endswith("==", 0, match.start()):
             continue
         if not is_lookalike(source, match.start()) and not is_place_name(source, *match.span()):
             yield _Mention(line, "cuda", match[0])

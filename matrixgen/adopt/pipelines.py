@@ -9,8 +9,8 @@ from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 
+from matrixgen.adopt.inputs import read_source
 from matrixgen.adopt.labels import words_of
-from matrixgen.adopt.scan import read_source
 from matrixgen.adopt.tree import is_test, is_vendored
 from matrixgen.errors import Place
 from matrixgen.render.sync.sources import Source, syntax_of

@@ -94,6 +94,7 @@ def test_a_value_that_looks_like_a_message_counts(file, text):
         (".gitlab-ci.yml", "a:cuda-12.6.3:build:\n  tags: [a]\nb:\n  needs:\n    - job: a:cuda-12.6.3:build"),
         ("Dockerfile", "FROM a AS cuda126-compat\nCOPY --from=cuda126-compat /a /\nARG CUDA_PYTHON_VERSION=12.6.2"),
         ("a.yml", "specs:\n  - +cuda\n  - geant4@11.0.3"),
+        ("a.sh", "CUDNN_BUILD=v123"),
         ("a.md", "See `src/CuPlan.java:101`."),
     ],
 )

@@ -218,6 +218,7 @@ def test_finds_the_versions_that_a_file_sets(file, text, cuda, cudnn):
 
 PIECES = (
     "CUDA_ARCHS cuda cudnn sm_ compute_ arch= code= -real +PTX 80 9.0 12.8 100 a f | + - = : ; , . \" ' # \\ İ default"
+    " cu126 v123 897 12080 cudnn_version <table> <tr><td> </td></tr> </table> $"
 )
 
 
