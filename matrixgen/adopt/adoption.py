@@ -78,7 +78,7 @@ def _require_no_change(project: Project, adoption: Adoption, data: bytes) -> Non
     """The entries are tried as `render` will read them."""
     if not adoption.entries:
         return
-    if any((entry.nth or (0, len(entry.sites)))[1] > MOST_MATCHES for entry in adoption.entries):
+    if any(entry.count > MOST_MATCHES for entry in adoption.entries):
         raise BadValueError(f"its file has more than {MOST_MATCHES} lines alike, which no entry can count")
     context = Context(project.catalog, project.policy.matrix.axes, frozenset(("cuda", "cudnn")), frozenset())
     tables = (tomllib.loads("\n".join(_assignments(adoption.file, entry))) for entry in adoption.entries)
@@ -109,12 +109,11 @@ def _require_syncable(name: str) -> None:
 
 
 def _assignments(file: str, entry: NewEntry) -> list[str]:
-    nth, count = entry.nth or (None, len(entry.sites))
     keys = {"path": file, "after": entry.after, "line": entry.line, "separator": entry.separator}
     more = {
         "without": short_list(entry.without),
-        "count": count if count > 1 else None,
-        "nth": nth,
+        "count": entry.count if entry.count > 1 else None,
+        "nth": entry.nth[0] if entry.nth else None,
         "when": dict(entry.when),
     }
     return [f"{key} = {toml_value(value)}" for key, value in (keys | more).items() if value]

@@ -84,11 +84,11 @@ def find_archs(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
 def with_parts(values: Sequence[Value]) -> Iterator[Value]:
     """Marks the lists of one file that are appended, or are appended to."""
     appended = {(value.name, value.is_flags): value for value in values if value.appended}.values()
-    starts = {value.name: value for value in values if re.search("-real|-virtual", value.text)}
+    spelled_names = {value.name for value in values if re.search("-real|-virtual", value.text)}
     for value in values:
         is_part = bool(value.codes) and any(continues(part, value) for part in appended)
         # After 75-real;80-real, an appended 90 is in CMake's spelling too.
-        if value.appended and value.name in starts and re.fullmatch(r"[0-9af;, ]+", value.text):
+        if value.appended and value.name in spelled_names and re.fullmatch(r"[0-9af;, ]+", value.text):
             yield replace(value, is_part=is_part, states_ptx=True, codes=_codes(_ENTRY.findall(value.text)))
         else:
             yield replace(value, is_part=is_part)

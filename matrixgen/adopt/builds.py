@@ -85,7 +85,7 @@ def _from_rows(job: Job, machines: dict[str, Place]) -> Iterator[Build]:
 
     by_platform: dict[str | None, dict[Version, Value]] = {}
     for row in rows_of(job) or ():
-        values = _most_exact(value for key, text in row.items() for value in in_setting(key, text))
+        values = most_exact(value for key, text in row.items() for value in in_setting(key, text))
         for platform in _platforms_of_row(row, machines) if values else ():
             by_platform.setdefault(platform, {}).update({value.version: value for value in values})
     for platform, by_version in by_platform.items():
@@ -105,7 +105,7 @@ def _platforms_of_row(row: Row, machines: dict[str, Place]) -> list[str | None]:
     return [*machines] or [None]
 
 
-def _most_exact(values: Iterable[Value]) -> list[Value]:
+def most_exact(values: Iterable[Value]) -> list[Value]:
     listed = list(values)
     return [value for value in listed if len(value.version) > 1] or listed
 
@@ -125,9 +125,9 @@ def _stated_for(job: Job, platform: str | None, toolkits: Sequence[Value]) -> li
     planned = in_lines(line for planner in job.planners for line in planner.own) or in_files(job.planning_scripts)
     if values := planned or in_lines(job.own) or in_lines(job.head):
         # A variable says more than an address.
-        return _most_exact([value for value in values if value.name] or values)
+        return most_exact([value for value in values if value.name] or values)
     # A script that knows several toolkits does not say which of them this job asks for.
     for scripts in () if job.planners else (job.named, job.scripts):
-        if values := _most_exact(in_files(scripts)):
+        if values := most_exact(in_files(scripts)):
             return values if len({value.version[:2] for value in values}) == 1 else []
     return []

@@ -34,6 +34,10 @@ class NewEntry:
     after: str | None = None
     nth: tuple[int, int] | None = None  # Its position among all matches, and their number.
 
+    @property
+    def count(self) -> int:
+        return self.nth[1] if self.nth else len(self.sites)
+
 
 def joined(source: Source, spots: Sequence[Spot]) -> list[Spot]:
     """Spots that stand close together in one word become one, so that a package's name is one entry."""

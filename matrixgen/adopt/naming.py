@@ -40,7 +40,8 @@ def releases() -> set[str]:
 def is_toolkit(item: str) -> bool:
     """Whether some toolkit has this version, be it written 12.8, 128, 1281, 12080 or, for one of its parts, 12.8.93."""
     match = re.fullmatch(r"(1[0-9])0([0-9])0", item) or re.fullmatch(r"v?(1[0-9])[._-]?([0-9])(?:[0-3]|\..*)?", item)
-    return bool(match and {".".join(match.groups())} & (releases() | _OLDER_MINORS))
+    minor = ".".join(match.groups()) if match else ""
+    return minor in releases() or minor in _OLDER_MINORS
 
 
 def is_for_other(name: str) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrixgen.adopt.builds import is_known, stands_for
+from matrixgen.adopt.builds import is_known, most_exact, stands_for
 from matrixgen.adopt.draft import USUAL_CUDA
 from matrixgen.adopt.evidence import Evidence
 from matrixgen.adopt.machines import ARM, LINUX, WINDOWS, platform_named
@@ -77,8 +77,7 @@ def _told_by_jobs(evidence: Evidence, platform: str) -> list[Value]:
 def _told_by_files(evidence: Evidence) -> list[Value]:
     """The commonest toolkit and those listed beside it, and the commonest of each newer major that many files name."""
     stated = [value for value in evidence.toolkits if not value.branch.is_by_toolkit]
-    top = evidence.weightiest(stated or evidence.toolkits)
-    top = [value for value in top if len(value.version) > 1] or top
+    top = most_exact(evidence.weightiest(stated or evidence.toolkits))
     minors = Counter(value.version[:2] for value in top)
     on_line = Counter(value.place for value in top)
     files = Counter(minor for minor, _ in {(value.version[:2], value.place.file) for value in top})

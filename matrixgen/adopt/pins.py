@@ -171,11 +171,9 @@ def _arguments(source: Source) -> Iterator[_Mention]:
 def _unnamed(source: Source, named: Collection[str]) -> Iterator[_Mention]:
     """A release in three parts is the toolkit's if its file says so elsewhere, or speaks of CUDA just there."""
     for match in _RELEASE.finditer(source.code):
-        line = source.line_at(match.start())
-        before = " ".join(source.lowered[max(0, match.start() - REACH) : match.start()].split())[-_NEAR:]
-        before = source.line_before(match.start()).lower() if source.syntax == "docs" else before
-        is_near = "cuda" in before or "cuda" in source.file.lower().rpartition("/")[2]
-        if match[0] not in releases() or not (is_near or match[0] in named) or is_remark(source, match):
+        if match[0] not in releases() or not (match[0] in named or _is_near_cuda(source, match.start())):
+            continue
+        if is_remark(source, match):
             continue
         label = labels_at(source, match.start())[0]
         has_own_name = label.assigned and has_own_words(label.name) and match[0] not in named
@@ -185,4 +183,12 @@ def _unnamed(source: Source, named: Collection[str]) -> Iterator[_Mention]:
         if label.compared or is_other or is_after_other or source.code.endswith("==", 0, match.start()):
             continue
         if not is_lookalike(source, match.start()) and not is_place_name(source, *match.span()):
-            yield _Mention(line, "cuda", match[0])
+            yield _Mention(source.line_at(match.start()), "cuda", match[0])
+
+
+def _is_near_cuda(source: Source, offset: int) -> bool:
+    if source.syntax == "docs":
+        before = source.line_before(offset).lower()
+    else:
+        before = " ".join(source.lowered[max(0, offset - REACH) : offset].split())[-_NEAR:]
+    return "cuda" in before or "cuda" in source.file.lower().rpartition("/")[2]

@@ -68,8 +68,7 @@ class Job:
 
     def numbered(self, lines: Iterable[int]) -> Iterator[tuple[Place, str]]:
         """Lines of its file in lower case, without comments."""
-        source = self.source
-        return ((source.place(line), source.lowered[slice(*source.span_of(line))]) for line in lines)
+        return ((self.source.place(line), self.source.lowered_line(line)) for line in lines)
 
     @cached_property
     def lines(self) -> frozenset[int]:
@@ -77,7 +76,7 @@ class Job:
 
     @cached_property
     def _body(self) -> str:
-        return "\n".join(self.source.lowered[slice(*self.source.span_of(line))] for line in self.own)
+        return "\n".join(map(self.source.lowered_line, self.own))
 
     @cached_property
     def own_text(self) -> str:

@@ -64,9 +64,10 @@ def find_values(source: Source) -> list[Value]:
     page = replace(source, text=without_comments(source)) if source.syntax == "docs" else None
     table_cells = list(cells(page.text)) if page else []
     lowered = lower(source.text)
-    searches = [(find, cue_offsets(lowered, cues)) for find, cues in ((find_archs, ARCH_CUES), (find_pins, PIN_CUES))]
-    # Build files are few and short, so any that speaks of CUDA is read whole.
+    # Build files are few and short, so any that speaks of CUDA is read whole, and needs no cues.
     is_read_whole = table_cells or (source.syntax not in ("python", "docs") and "cud" in lowered)
+    finders = ((find_archs, ARCH_CUES), (find_pins, PIN_CUES))
+    searches = [(find, [] if is_read_whole else cue_offsets(lowered, cues)) for find, cues in finders]
     searches = [(find, offsets) for find, offsets in searches if offsets or is_read_whole]
     found: list[Value] = []
     text = _without_docstrings(source.text) if searches and source.syntax == "python" else source.text

@@ -1,13 +1,12 @@
 """Printing what render found on disk, and what it did about it."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from matrixgen.cli.annotations import SERVICES
 from matrixgen.cli.markdown import code, item, print_markdown, prose
-from matrixgen.cli.output import counted, diagnostic, print_annotation, printable
-from matrixgen.errors import Place
+from matrixgen.cli.output import counted, print_annotation, print_problem, printable
+from matrixgen.errors import Place, Problem
 from matrixgen.files.paths import shown
 from matrixgen.files.text import decode_loosely
 from matrixgen.policy.project import Project
@@ -73,11 +72,7 @@ def print_refusals(blocked: Sequence[Entry], form: str) -> None:
             way = "move the file away, or give the output another path"
         advice = f"{way}; `render --check` shows the difference, and `render --force` overwrites the file"
         cause = f"This file {_state(entry)}, so render writes nothing."
-        text = diagnostic(f"error {shown(entry.path)}", cause, None, advice)
-        if form in SERVICES:
-            print_annotation(form, "error", "matrixgen", Place(shown(entry.path)), text)
-        else:
-            print(text, end="\n\n", file=sys.stderr)
+        print_problem(Problem(cause, advice, Place(shown(entry.path))), "error", form)
 
 
 def file_fields(entries: Sequence[Entry]) -> list[dict[str, str]]:

@@ -23,7 +23,7 @@ _EQUALS = (
 def number_beside(source: Source, line: int, name: str) -> tuple[int, str] | None:
     """A driver's version or a checksum that belongs to the version of `name` on that line, and where it stands."""
     for number in range(line, min(line + _NEAR, len(source.lines)) + 1):
-        text = source.lowered[slice(*source.span_of(number))]
+        text = source.lowered_line(number)
         # A checksum under another name is another download's.
         lead = "" if number == line else rf"(?:^\W*|{re.escape(name.lower())}\w*)"
         if match := re.search(lead + _CHECKSUM, text):
@@ -61,7 +61,7 @@ def _dead_conditions(source: Source, old: Version, new: Version) -> Iterator[Pro
 
 def tests_for(source: Source, line: int, toolkit: Version) -> bool:
     """Whether the line compares something with that toolkit, or is its label in a shell's `case`."""
-    text, version = source.lowered[slice(*source.span_of(line))], toolkit_pattern(toolkit)
+    text, version = source.lowered_line(line), toolkit_pattern(toolkit)
     is_label = re.match(rf"""\s*(?:[\w.*"']+ *\| *)*["'*]*{version}[\w.*"' |]*\)""", text)
     if is_label and source.syntax in ("shell", "yaml", "docker"):
         return True

@@ -111,6 +111,9 @@ class Source:
                 index.setdefault(word, []).append(number)
         return index
 
+    def lowered_line(self, line: int) -> str:
+        return self.lowered[slice(*self.span_of(line))]
+
     def line_before(self, offset: int) -> str:
         return self.code[max(0, offset - _LONGEST_LINE) : offset].rpartition("\n")[2]
 
