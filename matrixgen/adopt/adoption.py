@@ -49,7 +49,7 @@ def adopt(project: Project, found: Scan, root: Path) -> list[Adoption]:
     names = {part for path in found.paths for part in path.split("/")}
     existing = entries_by_file(entries_of(project), project.root)
     adoptions = []
-    for path in found.paths:
+    for path in found.read:
         file, values = (root / path).relative_to(project.root).as_posix(), by_path.get(path, [])
         try:
             _require_syncable(file)
@@ -67,7 +67,7 @@ def adopt(project: Project, found: Scan, root: Path) -> list[Adoption]:
 
 
 def _has_mentions(project: Project, root: Path, path: str) -> bool:
-    """Only in a file that `scan` reads."""
+    """Only in the parts of the file that `scan` reads."""
     with suppress(OSError):
         source = read_source(root, path)
         return source is not None and any(mentions(source, project.targets, ()))

@@ -30,7 +30,7 @@ class Scan:
     values: tuple[Value, ...]
     followers: tuple[Value, ...]  # Names such as nvidia-nccl-cu12, which follow the toolkit but do not choose one.
     paths: tuple[str, ...]  # Every file of the user's, of whatever kind.
-    files_read: int
+    read: tuple[str, ...]  # Those that were searched.
     unread: tuple[tuple[str, str], ...]  # Each file with the reason.
 
 
@@ -43,7 +43,7 @@ def scan(
     values: list[Value] = []
     followers: list[Value] = []
     unread = []
-    count = 0
+    read = []
     paths = users_files(root, exclude, policies)
     for path in without_excluded(root, paths, projects):
         try:
@@ -54,10 +54,10 @@ def scan(
             unread.append((path, error.strerror or str(error)))
             continue
         if source:
-            count += 1
+            read.append(path)
             values += find_values(source)
             followers += _with_branches(source, find_followers(source))
-    return Scan(tuple(values), tuple(followers), tuple(paths), count, tuple(unread))
+    return Scan(tuple(values), tuple(followers), tuple(paths), tuple(read), tuple(unread))
 
 
 def find_values(source: Source) -> list[Value]:

@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.format == "text":
         for kind in NOUNS:
             _print_groups(groups(found.values, kind))
-        print(f"{counted(len(found.values), 'value')} in {counted(found.files_read, 'file')} read", end="\n\n")
+        print(f"{counted(len(found.values), 'value')} in {counted(len(found.read), 'file')} read", end="\n\n")
     if args.format in SERVICES:
         findings = [_from_here(finding, root) for finding in findings]
     print_findings(findings, args.format, **fields)

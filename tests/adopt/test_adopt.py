@@ -236,6 +236,12 @@ def test_a_condition_is_listed_and_a_jobs_name_stays_whole(adopt, bump, read):
     assert "warning a.yml:6" in result.err
 
 
+def test_a_file_that_the_policy_excludes_is_not_listed(adopt):
+    condition = 'if [ "$CUDA" == 12.8 ]; then exit; fi\n'
+    result = adopt({"old/a.sh": condition, "a.sh": condition}, POLICY + 'scan.exclude = ["old/"]\n')
+    assert [value["file"] for value in result["left"]] == ["a.sh"]
+
+
 def test_a_password_is_not_copied_into_the_policy(adopt, tmp_path):
     assert len(adopt({"a.sh": "get https://me:hunter2@x.io/cu128\nget https://x.io/cu118\n"})["adopted"]) == 1
     assert "hunter2" not in (tmp_path / "matrixgen.toml").read_text()
