@@ -32,7 +32,10 @@ class InputError(Exception):
 
     def __init__(self, *problems: Problem) -> None:
         self.problems = tuple(dict.fromkeys(problems))
-        super().__init__("; ".join(problem.cause for problem in self.problems))
+        super().__init__(*self.problems)  # Pickle calls the class with these, as when a worker process fails.
+
+    def __str__(self) -> str:
+        return "; ".join(problem.cause for problem in self.problems)
 
     @classmethod
     def at(cls, place: Place | None, cause: str, advice: str = "") -> Self:

@@ -1,5 +1,6 @@
 """`matrixgen.api` gives what the commands give."""
 
+import pickle
 import re
 from pathlib import Path
 
@@ -65,6 +66,14 @@ def test_bad_input_is_an_input_error(policy, call, words):
     policy(POLICY + 'sync = { path = "Dockerfile", line = "A={cuda}" }')
     with pytest.raises(api.InputError, match=words):
         call()
+
+
+def test_an_input_error_survives_the_way_back_from_a_worker_process(policy):
+    with pytest.raises(api.InputError) as raised:
+        api.load(policy(POLICY + "gpus.futur = true\nbudgett = 1"))
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert [problem.place.line for problem in copy.problems] == [4, 5]
+    assert (copy.problems, str(copy)) == (raised.value.problems, str(raised.value))
 
 
 def test_the_manual_names_everything_and_its_examples_run(policy, capsys):

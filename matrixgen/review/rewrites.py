@@ -44,5 +44,5 @@ def _failed_alike(project: Project, name: str, entries: Sequence[Entry], error: 
     try:
         synced(read_file(project.root, name), entries, name)
     except InputError as earlier:
-        return earlier.args == error.args
+        return str(earlier) == str(error)
     return False
