@@ -5,53 +5,40 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from matrixgen.adopt.comparisons import is_compared
+from matrixgen.adopt.flags import ARCH, FLAGS, flag_lists
+from matrixgen.adopt.generations import GENERATIONS, named_lists
 from matrixgen.adopt.labels import Label, labels_at, words_of
-from matrixgen.adopt.messages import is_message
+from matrixgen.adopt.messages import is_only_named
 from matrixgen.adopt.tables import Cell
-from matrixgen.adopt.values import Value, continues, one_line
+from matrixgen.adopt.uses import has_uses, is_used_as
+from matrixgen.adopt.values import CMAKE_NAMES, TORCH_NAME, Value, continues, one_line
 from matrixgen.cuda.catalog import builtin
 from matrixgen.cuda.codes import Capability, Code
 from matrixgen.cuda.spellings import parse_entry
 from matrixgen.render.sync.lists import ESCAPED_SEMICOLON
 from matrixgen.render.sync.shell import is_unquoted
-from matrixgen.render.sync.sources import Source
+from matrixgen.render.sync.sources import Source, blanked
 
-CMAKE_NAMES = ("CMAKE_CUDA_ARCHITECTURES", "CUDA_ARCHITECTURES", "CUDAARCHS")
-TORCH_NAME = "TORCH_CUDA_ARCH_LIST"
-
-_ARCH = r"(?:[2-9][0-9]|1[0-9][0-9])[af]?"
 _DOTTED = r"(?:[2-9]|1[0-9])\.[0-9][af]?"
-_ENTRY = re.compile(rf"(?:sm_?|compute_){_ARCH}|{_ARCH}(?:-real|-virtual|\+ptx)?|{_DOTTED}(?:\+ptx)?")
-_WHOLE_ENTRY = rf"(?:{_ENTRY.pattern})(?![\w+]|%(?!3b)|[.-]\w|/[a-z])"
-_BETWEEN = r"(?:[\s;,\"'`\\]|%3b|\$<semicolon>|(?<=\s)(?:-|and|sm)\s)++"
+_ENTRY = re.compile(rf"(?:sm_?|compute_){ARCH}|{ARCH}(?:-real|-virtual|\+ptx)?|{_DOTTED}(?:\+ptx)?")
+_WHOLE_ENTRY = rf"(?:{_ENTRY.pattern})(?![\w+]|%(?!3b)|[.-]\w|/(?!sm)[a-z])"
+_BETWEEN = r"(?:[\s;,\"'`\\]|%3b|\$<semicolon>|(?<=\s)(?:-|and|sm)\s|(?<=[0-9af])/(?=[0-9s])| / )++"
 _RUN = re.compile(rf"(?=[1-9sc])(?<![\w.]){_WHOLE_ENTRY}(?:{_BETWEEN}{_WHOLE_ENTRY})*")
 _ESCAPED_SEMICOLON = re.compile(ESCAPED_SEMICOLON)
+_ASIDE = re.compile(r" \((?<=[0-9af] \()[a-z][^()\n]{1,30}\)(?=,| and)")  # As in "7.5 (Turing), 8.0 (Ampere)".
 _MORE_NUMBERS = re.compile(r"[ \t;,\"']+[0-9]")
 _PTX_SPELLING = re.compile(r"-real|-virtual|\+ptx|compute_")
-_CODES = r"""[\\"'\[]*\w+(?:,(?:sm|compute|lto)_\w+)*"""
-_VIRTUAL_OPTION = r"""-(?:arch|gpu-architecture)[= ]["']?compute_\w+"""
-_CODE_OPTION = rf"""-(?:code|gpu-code)[= ](?=[\\"'\[]*(?:sm|compute|lto)_){_CODES}"""
-_OTHER_OPTIONS = r"""(?:[\s"',;\\\]]++-(?!-?(?:arch|code|gpu-|gen))[\w=+-]++){0,6}[\s"',;\\\]]++-?"""
-_FLAG = (
-    rf"""(?:arch=compute_\w+,\s*code={_CODES}|code={_CODES}[\\"'\]]*,\s*arch=compute_\w+"""
-    rf"|{_VIRTUAL_OPTION}(?:{_OTHER_OPTIONS}{_CODE_OPTION})+|{_CODE_OPTION}{_OTHER_OPTIONS}{_VIRTUAL_OPTION}"
-    r"|-(?:arch|gpu-architecture|-cuda-gpu-arch|-offload-arch)[= ](?:sm|compute)_[0-9]\w*)"
-)
-_PAIRS = rf"(?<![\w=,])compute_{_ARCH},sm_{_ARCH}(?:;compute_{_ARCH},(?:sm|compute)_{_ARCH})*(?![\w,])"  # MSBuild's.
-_FLAGS = re.compile(rf"{_FLAG}(?:(?:[\s\"',;=+\\\]-]|gencode|generate-code)*?{_FLAG})*|{_PAIRS}")
 
 _LIST_WORDS = {"archs", "arches", "architectures", "archlist", "capabilities", "ccs", "gencodes"}
 _ARCH_WORDS = _LIST_WORDS | {"arch", "architecture", "capability", "cc", "sm", "sms", "gencode"}
 _GPU_WORDS = {"cuda", "nvcc", "gpu", "gpus", "nvidia", "compute", "sm", "ptx"}
 # With a word for GPUs, these name a list too: CUDA_TARGETS, GPU_COMPUTE_VER, CUDA_COMPUTE_CAP.
 _WEAK_WORDS = {"targets", "target", "cap", "caps", "compute", "generation", "level"}
-_GENERATIONS = {"kepler", "maxwell", "pascal", "volta", "turing", "ampere", "ada", "hopper", "blackwell"}
 _OTHER_WORDS = {
     *("rocm", "musa", "hip", "amd", "amdgpu", "cpu", "osx", "python", "num", "count", "time"),
     *("min", "minimum", "max", "limit", "latest", "earliest", "lowest", "highest"),
 }
-_NAME_HINT = re.compile("|".join(["arch|capab|cc|sm|gencode|target|compute", *sorted(_GENERATIONS)]))
+_NAME_HINT = re.compile("|".join(["arch|capab|cc|sm|gencode|target|compute", *sorted(GENERATIONS)]))
 _APPENDS = re.compile(
     r"""(?:\+=[\s\[("';,]*|(?:append|extend|insert)\b[^)]*|[$%!]\{?(?:env:)?\w*(?:arch|cc|sm)\w*[}%!]?[;, ]+)\Z""",
     re.IGNORECASE,
@@ -72,9 +59,13 @@ def find_archs(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
     in_tables = [value for cell in cells if (value := _in_cell(source, cell))]
     yield from in_tables
     text = source.lowered
-    if "compute_" in text or "sm_" in text:
-        yield from _in_flags(source)
-        text = _FLAGS.sub(lambda flags: "x" * len(flags[0]), text)
+    if re.search("compute_|sm_|[=:,]cc[0-9]", text):
+        yield from flag_lists(source)
+        text = FLAGS.sub(lambda flags: "x" * len(flags[0]), text)
+    text = _ASIDE.sub(lambda aside: blanked(aside[0]), text) if source.syntax == "docs" else text
+    for value, match in named_lists(source):
+        yield value
+        text = text[: match.start()] + "x" * len(match[0]) + text[match.end() :]
     for run in _RUN.finditer(text):
         value = _in_text(source, run)
         if value and not any(_is_part_of(value, cell) for cell in in_tables):
@@ -103,6 +94,8 @@ def _is_part_of(value: Value, cell: Value) -> bool:
 def _codes(entries: list[str]) -> tuple[Code, ...]:
     if any("+" in entry for entry in entries):  # Some projects write 80;90+PTX for 8.0;9.0+PTX.
         entries = [re.sub(r"^([0-9]+)([0-9][af]?(?:\+|$))", r"\1.\2", entry) for entry in entries]
+    if entries[0].startswith("sm"):  # sm_75/86/89
+        entries = [f"sm_{entry}" if re.fullmatch(ARCH, entry) else entry for entry in entries]
     return tuple(dict.fromkeys(code for entry in entries for code in parse_entry(entry)))
 
 
@@ -132,12 +125,12 @@ def _in_text(source: Source, run: re.Match[str]) -> Value | None:
         return None
     labels = labels_at(source, run.start())
     label = next((label for label in labels if _is_named(source, label, entries)), None)
-    if labels[0].compared or not (evident or label) or _is_remark(source, run):
+    if labels[0].compared or not (evident or label) or is_only_named(source, run):
         return None
     label = label or labels[0]
     # SM90 is how a sentence names a GPU. In a program, a sentence is a message and a decorator is a test.
     is_remark = source.syntax == "python" and _IN_SENTENCE.search(source.line_before(run.start()))
-    if is_remark or (source.code.startswith("SM", run.start()) and not label.assigned):
+    if is_remark or (source.code.startswith("SM", run.start()) and not label.assigned and len(entries) < 3):
         return None
     # CMake reads a bare 80 as a cubin and PTX. What a project's own script makes of it is unknown.
     is_bare = all(entry.rstrip("af").isdigit() for entry in entries)
@@ -154,6 +147,7 @@ def _in_text(source: Source, run: re.Match[str]) -> Value | None:
         unquoted=";" in run[0] and is_unquoted(source, run.start() + run[0].index(";")),
         column=run.start() - source.span_of(source.line_at(run.start()))[0],
         appended=bool(_APPENDS.search(_statement_before(source, run.start()))),
+        at_run_time=source.syntax == "python" and _is_run_time_gpu(source, label, entries),
     )
 
 
@@ -164,14 +158,13 @@ def _statement_before(source: Source, offset: int) -> str:
     return source.line_before(offset)
 
 
-def _is_remark(source: Source, match: re.Match[str]) -> bool:
-    return is_compared(source, *match.span()) or is_message(source, match.start())
-
-
 def _is_evident(source: Source, run: re.Match[str], entries: list[str]) -> bool:
     """Whether the run needs no name. 3.5;3.7 could be Pythons, 11.0;12.0 toolkits, and 50, 75, 90 percentiles."""
-    if len(entries) < 2 or not _are_known(entries) or _MORE_NUMBERS.match(run.string, run.end()):
+    if not _are_known(entries) or _MORE_NUMBERS.match(run.string, run.end()):
         return False
+    if len(entries) < 2:
+        is_whole_word = run[0].startswith("sm_") and re.search(r"[\s\"'=:]\Z", source.line_before(run.start()))
+        return bool(is_whole_word) and source.syntax in ("cmake", "make")
     # Between commas, 8.0f may be a float of C's.
     if re.search("[0-9][af]" if ";" in run[0] else "[0-9]a", run[0]) or (len(entries) > 2 and run[0][0].isalpha()):
         return True
@@ -193,7 +186,7 @@ def _may_be_named(source: Source, run: re.Match[str], entries: list[str]) -> boo
     if len(entries) == 1 and not _are_known(entries):
         return False
     hint = _NAME_HINT.search(source.lowered, max(0, run.start() - _NAME_REACH), run.start())
-    return bool(hint) and not _MORE_NUMBERS.match(run.string, run.end())
+    return bool(hint or has_uses(source, "archs")) and not _MORE_NUMBERS.match(run.string, run.end())
 
 
 def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
@@ -201,6 +194,8 @@ def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
     for_gpus = bool(words & _GPU_WORDS)
     if words & _OTHER_WORDS or ("version" in words and not words & {"sm", "compute"}):
         return False  # GPU_ARCH_VERSION is a toolkit's.
+    if label.assigned and is_used_as(source, label.name, "archs") and _are_mostly_known(entries):
+        return True
     is_weakly_named = any((words - {word}) & _GPU_WORDS for word in words & _WEAK_WORDS)
     if not (words & _ARCH_WORDS or is_weakly_named or _is_loosely_named(source, words, entries)):
         return False
@@ -209,54 +204,45 @@ def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
     if len(entries) > 1:
         is_surely_list = words & _ARCH_WORDS and ("cuda" in words or (for_gpus and _are_mostly_known(entries)))
         return bool(is_surely_list) or _are_known(entries)
-    # One number is a list where a build reads it. In a program it is more often a threshold.
+    return _is_one_named(source, label, entries[0])
+
+
+def _is_one_named(source: Source, label: Label, entry: str) -> bool:
+    """One number is a list where a build reads it. In a program it is more often a threshold."""
+    words = label.words
+    for_gpus = bool(words & _GPU_WORDS)
     is_list = bool(words & (_LIST_WORDS | {"list", "targets", "caps"})) or label.name in ("SM", "SMS")
     if source.syntax == "python":
-        is_chosen = source.file.endswith("setup.py") and not entries[0].isdigit() and "arch" in words
-        return is_chosen or (is_list and (for_gpus or "list" in words))
+        is_chosen = source.file.endswith("setup.py") and not entry.isdigit() and "arch" in words
+        is_variable = label.name.isupper() and "cuda" in words
+        is_gpu_list = is_list and (for_gpus or "list" in words or "." in entry)
+        return is_chosen or is_variable or is_gpu_list or _is_run_time_gpu(source, label, [entry])
+    if _describes_gpu(source, label):
+        return False
     is_in_command = (label.is_option and words != {"cc"}) or label.name.isupper()
     if source.syntax == "docs" and len(words) == 1 and not is_in_command:
-        return False
-    is_choice = (source.syntax == "yaml" or label.is_option) and _number(entries[0]) >= 35 and "cuda" in source.lowered
-    return is_list or is_choice or "capability" in words or (for_gpus and len(words) > 1) or not entries[0].isdigit()
+        return entry.startswith("sm_") and label.name == "arch"
+    is_set_in_build = source.syntax in ("yaml", "shell", "make", "docker") or label.is_option
+    is_choice = is_set_in_build and _number(entry) >= 35 and bool(re.search("(?i)cuda|nvcc|sm_", source.text))
+    return is_list or is_choice or "capability" in words or (for_gpus and len(words) > 1) or not entry.isdigit()
+
+
+def _is_run_time_gpu(source: Source, label: Label, entries: list[str]) -> bool:
+    """As in `compile(kernel, arch="sm_90a")`."""
+    is_one = len(entries) == 1 and entries[0].startswith(("sm_", "compute_"))
+    return is_one and bool(label.words & {"arch", "architecture"}) and not source.file.endswith("setup.py")
+
+
+def _describes_gpu(source: Source, label: Label) -> bool:
+    """A record of a machine has `"compute_capability": "8.9"`. A build's variable is in capitals or says CUDA."""
+    is_property = label.words <= {"compute", "capability", "sm", "gpu", "device"} and not label.name.isupper()
+    return is_property and not label.is_option and source.syntax in ("json", "docs", "powershell")
 
 
 def _is_loosely_named(source: Source, words: frozenset[str], entries: list[str]) -> bool:
     is_for_nvcc = len(entries) > 2 and "nvcc" in source.lowered
-    is_generation = source.syntax == "cmake" and len(words) == 1 and words <= _GENERATIONS
+    is_generation = source.syntax == "cmake" and len(words) == 1 and words <= GENERATIONS
     return is_generation or words == {"compute", "list"} or (words == {"targets"} and is_for_nvcc)
-
-
-def _in_flags(source: Source) -> Iterator[Value]:
-    """nvcc's own flags, of which neighbours make one list. `-arch=sm_80` gives the cubin and its PTX."""
-    for flags in _FLAGS.finditer(source.lowered):
-        entries = [entry for flag in re.findall(rf"{_FLAG}|{_PAIRS}", flags[0]) for entry in _emitted(flag)]
-        before = source.line_before(flags.start())
-        if not entries or _is_remark(source, flags) or re.search(r"([=!]=|EQUAL) *[\"']?\Z", before):
-            continue
-        yield Value(
-            source.place_at(flags.start()),
-            "archs",
-            one_line(source.code[flags.start() : flags.end()]),
-            codes=_codes(entries),
-            in_docs=source.syntax == "docs",
-            column=flags.start() - source.span_of(source.line_at(flags.start()))[0],
-            appended=bool(re.search(r"\+=|(?i:append|extend)\b|\$[{(]?\w*(?i:flags|gencode|arch)|\+ *\[", before)),
-        )
-
-
-def _emitted(flag: str) -> list[str]:
-    """The entries that one flag, or one `-arch` with its `-code`, puts into the binary."""
-    if flag.startswith("compute_"):
-        emitted = re.sub(r"compute_\w+,", "", flag)
-    elif codes := re.findall(rf"code[= ]({_CODES})", flag):
-        emitted = " ".join(codes)
-    else:  # clang adds no PTX.
-        emitted = flag if re.match("--(?:cuda|offload)", flag) else flag.rpartition("sm_")[2]
-    # The cubin that compute_100f,code=sm_100 builds is the family's.
-    if family := re.search(r"""arch\w*[= ]["']?compute_([0-9]+)f""", flag):
-        emitted = re.sub(rf"\bsm_{family[1]}\b", r"\g<0>f", emitted)
-    return re.findall(rf"\b(?:sm_|compute_)?{_ARCH}\b", emitted)
 
 
 def _in_cell(source: Source, cell: Cell) -> Value | None:
@@ -266,6 +252,8 @@ def _in_cell(source: Source, cell: Cell) -> Value | None:
         return None
     # A column of single capabilities describes GPUs, not builds.
     wanted = _LIST_WORDS | {"targets"} | (_ARCH_WORDS | {"gpus"} if len(entries) > 1 else set())
+    if words_of(cell.row_heading) & GENERATIONS:  # The row describes that generation.
+        return None
     for heading in (cell.heading, cell.row_heading):
         if words_of(heading) & wanted and not words_of(heading) & _OTHER_WORDS:
             spells_ptx = bool(_PTX_SPELLING.search(run[0]))

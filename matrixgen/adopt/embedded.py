@@ -28,7 +28,7 @@ _EXTRAS = r"(?:\[[\w, -]*\])?"
 # A requirement such as nvidia-cuda-runtime==13.*.
 ANY_OF_MAJOR = rf"(?:cuda[-_](?:{_CUDA_PACKAGES})|nvidia[-_](?:{IN_STEP})){_EXTRAS} ?==? ?(1[0-9])(?=\.\*)"
 # Each cuDNN has a folder for the toolkit that it was built with.
-CUDNN_FOLDER = rf"cudnn[^\s\"']*[/\\](?:bin|lib|include|local_installers)[/\\]+({_MINOR})(?![0-9.])"
+CUDNN_FOLDER = rf"cudnn[^\s\"']*(?:[/\\]| [\"'])(?:bin|lib|include|local_installers)[/\\]+({_MINOR})(?![0-9.])"
 
 _AFTER_CUDA = (
     rf"cuda(?<!jcuda)(?<!pycuda)(?:gl|packages|[-_]?(?:{_CUDA_PACKAGES}))?(?:[-_](?:dev|devel|static))?{_EXTRAS}"
@@ -103,7 +103,8 @@ _BY_SYNTAX = {
 }
 # A badge, a link to a page, a substitution in reST, and the output of `nvcc --version`. \0 stands for the version.
 _NO_SETTING = re.compile(
-    r"""(?:img\.shields\.io|docs\.nvidia\.com|/blog/|/blob/|\.html#|<img src=|!\[[^]]*\]\(|\)\]\()[^\s)]*\0"""
+    r"""(?:img\.shields\.io|docs\.nvidia\.com|/blog/|/[Hh]ow-[Tt]o-|/questions/|/blob/|\.html#"""
+    r"""|<img src=|!\[[^]]*\]\(|\)\]\()[^\s)]*\0"""
     r"|\0[-0-9]*-download-archive|\0\S*\.pdf|\|\0_\w+\||Build \0|^CUDA Version \0"
 )
 # The name of a script, a Dockerfile, a requirements file or a picture. What such a file installs is set inside it.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from matrixgen.adopt.archs import CMAKE_NAMES, TORCH_NAME, known_capabilities
-from matrixgen.adopt.values import NOUNS, Value, continues, difference
+from matrixgen.adopt.archs import known_capabilities
+from matrixgen.adopt.values import CMAKE_NAMES, NOUNS, TORCH_NAME, Value, continues, difference
 from matrixgen.checks.findings import ERROR, WARNING, Finding, merged
 from matrixgen.checks.waivers import apply_waivers, unused_scan_waivers
 from matrixgen.cuda.codes import Code, conflicts
@@ -25,7 +25,7 @@ def findings_of(values: Sequence[Value], projects: Sequence[Project], root: Path
         inside = projects and file.is_relative_to(projects[0].root)
         subject = file.relative_to(projects[0].root).as_posix() if inside else value.place.file
         findings += _list_findings(value, subject)
-        if targets and (message := drift(value, targets) or gaps.get(value)):
+        if targets and not value.at_run_time and (message := drift(value, targets) or gaps.get(value)):
             advice = "correct it or the policy, then run `matrixgen scan --adopt` to keep it current"
             findings.append(Finding("matches-no-target", WARNING, message, advice, value.place, subject))
     if targets and all(target.settings.gpus.future is False for target in targets):
@@ -83,7 +83,7 @@ def _misspelling(value: Value) -> tuple[str, str] | None:
         # Beyond either end of the catalog it may be a GPU that is merely too old or too new.
         if code.capability not in known and (3, 5) < code.capability < max(known):
             return f"No toolkit has a target {code.arch}.", "correct the number"
-    if value.name not in (*CMAKE_NAMES, TORCH_NAME):
+    if value.name not in (*CMAKE_NAMES, TORCH_NAME) or value.by_generation:
         return None
     for_torch = value.name == TORCH_NAME
     right = torch_list(value.codes) if for_torch else cmake_list(value.codes)

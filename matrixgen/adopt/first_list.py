@@ -23,7 +23,8 @@ def whole_lists(values: Sequence[Value], cuda: Version) -> Iterator[Value]:
     """The lists that a toolkit's build sees, each with what later lines of its file append to it."""
     by_file: dict[str, list[Value]] = {}
     for value in values:
-        if not value.codes or value.name.upper().endswith(("_ALL", "_ALL_MAJOR")) or not value.branch.admits(cuda):
+        is_aside = value.at_run_time or value.name.upper().endswith(("_ALL", "_ALL_MAJOR"))
+        if not value.codes or is_aside or not value.branch.admits(cuda):
             continue
         lists = by_file.setdefault(value.place.file, [])
         # One of nvcc's flags is never meant to replace another.

@@ -10,7 +10,7 @@ _CHOICES = r"""[\w.*"'-]*+(?: *\| *[\w.*"'-]+)*"""
 # In each pattern, \0 stands for the name. The first three hold in any file, since a page may have commands too.
 _JUMP = r"(?i:\bgoto +:?|\bcall +:)\0"
 _MAKE_GOAL = r"(?:(?:^|[;&:`$]|\bRUN|\bsudo)[\s@-]*(?:\w+=\S* +)*make|\$[({]MAKE[)}])(?: +(?:-C +)?[\w$()=./-]+)*? +\0"
-_CASE = rf"""(?:;[;&]|\bcase \S+ in)[\s\\]*\(?(?:{_CHOICES} *\| *)?["'*]*\0{_CHOICES}\)"""
+_CASE = rf"""(?:;[;&]|\bcase .+ in)[\s\\]*\(?(?:{_CHOICES} *\| *)?["'*]*\0{_CHOICES}\)"""
 _GIT_REF = r"\buses: (?!docker:)\S*\0|^\s*(?:ref|branch): \S*\0|\.git@\S*\0"
 _BAZEL_CONFIG = r"^(?:build|common|test|run):\0|--config[= ]\0(?!/)"
 _FUNCTION = r"\bfunction +\0|^\s*\0 *\(\)"

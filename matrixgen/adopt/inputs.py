@@ -4,6 +4,7 @@ import re
 import stat
 from pathlib import Path
 
+from matrixgen.adopt.records import is_record
 from matrixgen.adopt.tree import is_with_build_files
 from matrixgen.files.text import decode_loosely
 from matrixgen.render.banner import MARK
@@ -18,31 +19,21 @@ _CODE_OR_DATA = re.compile(
     r".*\.(?:[ch](?:c|pp|xx)?|cuh?|inl|cs|java|go|rs|[cm]?[jt]sx?|css|html?|svg|ipynb|csv|tsv|log|out|lock|sum|patch|diff|sha\w*)"
     r"|licen[cs]e.*|notice.*|codeowners|\.\w*ignore|\.git\w+"
 )
-# Their values are meant to be old, or are examples.
-_HISTORY = re.compile(
-    r"(?:.*/)?(?:change(?:s|[-_]?logs?)|history|news|release[-_]?notes|whats[-_]?new)"
-    r"(?:(?:[-_.][^/]*)?\.(?:mdx?|rst|txt)|(?:\.d)?/.*\.(?:mdx?|rst))?"
-    r"|(?:.*/)?(?:\.changes(?:et)?|blogs?|_posts)/.*\.(?:mdx?|rst)|\.github/issue_template/.*|.*\.(?:deps|assets)\.json"
-    r"|(?!\.github/)(?:.*[-._/])?lock(?:ed)?(?:[-._][\w.-]*)?\.(?:json|ya?ml|txt)"
-)
-_DATA_FOLDER = re.compile(r"(?:^|/)(?:docs?|website|results?|logs?|data\w*|outputs?|assets|reports?)/", re.IGNORECASE)
-_TEXT_PAGE = re.compile(r"(?:readme.*|install(?:ation|ing)?|building|compiling|.*\.rst|.*\.md)\.txt|.*\.adoc")
+_TEXT_PAGE = re.compile(r"(?:.*/)?(?:(?:readme|install|building|compil)[^/]*|.*\.rst|.*\.md|docs?/.*)\.txt|.*\.adoc")
 _WITHOUT_ADDRESS = re.compile(r"^(?!.*://|[\w.-]+ ?==).+", re.MULTILINE)
 
 
 def read_source(root: Path, path: str) -> Source | None:
     """None for a file of a kind that holds no values. Raises OSError."""
     name, syntax = path.rpartition("/")[2].lower(), syntax_of(path)
-    syntax = syntax or ("docs" if _TEXT_PAGE.fullmatch(name) else "")
+    syntax = syntax or ("docs" if _TEXT_PAGE.fullmatch(path.lower()) else "")
     syntax = "settings" if name in ("meson_options.txt", "meson.options") else syntax
     # Among the build files, one of an unknown kind is most likely some tool's settings.
     # A text file elsewhere may be anything, so only its addresses and requirements are read.
     is_loose_text = not syntax and name.endswith(".txt") and not is_with_build_files(path)
     is_placed = is_with_build_files(path) or is_loose_text or "." not in name
     may_be_settings = is_placed and not _CODE_OR_DATA.fullmatch(name)
-    if (not syntax and not may_be_settings) or _HISTORY.fullmatch(path.lower()):
-        return None
-    if syntax == "json" and _DATA_FOLDER.search(path) and "version" not in name:
+    if (not syntax and not may_be_settings) or is_record(path, syntax):
         return None
     file = root / path
     status = file.lstat()

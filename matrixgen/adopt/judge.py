@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from matrixgen.adopt.archs import CMAKE_NAMES, TORCH_NAME
 from matrixgen.adopt.covering import When
 from matrixgen.adopt.draft import toolkit_ranges
 from matrixgen.adopt.embedded import CUDNN_FOLDER
 from matrixgen.adopt.findings import drift, has_version
 from matrixgen.adopt.identifiers import is_identifier
 from matrixgen.adopt.spots import Spot, cuda_spots, cudnn_spots, list_spots
-from matrixgen.adopt.values import Value, continues, toolkit_near
+from matrixgen.adopt.values import CMAKE_NAMES, TORCH_NAME, Value, continues, toolkit_near
 from matrixgen.cuda.codes import Code
 from matrixgen.cuda.versions import Version, VersionRange, dotted
 from matrixgen.errors import BadValueError
@@ -71,8 +70,10 @@ class Judge:
             return "it names a folder of cuDNN, which changes with cuDNN and not with the toolkit"
         if value.version and (reason := self._among_others(value)):
             return reason
-        if value.codes and not value.is_part and _is_one_gpu(value):
+        if value.codes and not (value.is_part or value.by_generation) and _is_one_gpu(value):
             return "it is one GPU, under a name that may not take a list"
+        if value.by_generation:
+            return "it names a generation of GPUs, which no placeholder writes"
         if value.unquoted:
             return "it needs quotes first"
         admitted = sum(value.branch.admits(toolkit.version) for toolkit in self.project.catalog.toolkits)

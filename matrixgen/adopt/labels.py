@@ -9,7 +9,7 @@ from matrixgen.render.sync.shell import yaml_key_at
 from matrixgen.render.sync.sources import YAML_KEY, Source
 
 REACH = 600  # How far before a value its name may stand.
-BOUND_WORDS = {"min", "minimum", "minimal", "max", "maximum", "required", "lower", "upper"}
+BOUND_WORDS = {"min", "minimum", "minimal", "max", "maximum", "required", "req", "lower", "upper"}
 _NAME_BACKWARDS = re.compile(r"(?:\w[\w.-]*)?[A-Za-z_]")
 _TYPES = {"str", "string", "list", "tuple", "set", "float", "int", "final", "sequence", "optional", "or", "value"}
 _NO_NAMES = _TYPES | {"none", "cpu", "fromjson"}  # As in `cuda: [none, 12.8]` and `cuda: ${{ fromJSON('[12.8]') }}`.
@@ -24,7 +24,7 @@ _ASSIGNMENT = re.compile(
     r"""[ \t{%-]*(?:(?:export|local|set|ENV|ARG)[ (]+)?["'$]?([\w:.-]*\w)["']?[ \t]*(?:[?:+]?=|: | "(?=\$))"""
 )
 _ALTERNATIVE = re.compile(
-    r"""(?:\|\||&&|\?|\belse|\bor|["'] :|:-|get(?:env)?\([^()]*,|\$\(or \S+,|\| *default\("""
+    r"""(?:\|\||&&|\?|\belse|\bor|["'] :|:-|get(?:env)?\([^()]*,|\$\((?:or|if) \S+,|\| *default\("""
     r"""|[= ]"?[$%!]\{?(?:env:)?\w+[}%!]?[;, ])"""
     r"""[ \t]*(?:fromJSON\('\[)?["']?\Z"""
 )
@@ -36,6 +36,9 @@ _INLINE_HOLDER = re.compile(
 _WRAPPER = re.compile(
     r"""(?:(?<=[:-] )(?:[&!][\w!-]+ +)+|(?<=[^=!<>]= )(?:\w+\.)*(?:parse|\w*Version|str|float)\()(?=["']?\Z)"""
 )
+# A row of a table by version, as in `["12.8"]="9.10.2.21"`, and the start of such a table.
+_ROW = re.compile(r"""\s*\[?["'][0-9.]+["']\]? ?[=:] ?["']""")
+_TABLE = re.compile(r"(\w+) ?= ?@?[({][^(){}]*\Z")
 _LIST_ITEM = re.compile(r"(?im)^\s*[-*+] [*`]*((?:\w+ ){1,2}version)[*`]*:[*` ]*\Z")  # As in "- CUDA version: 12.8".
 _LOOP = re.compile(r"""\bfor(?:each)? \(?\$?(\w+) in [@("']*\Z""")
 _MESON_DEFAULT = re.compile(r"\boption\(\s*'([\w-]+)'(?:'[^']*'|[^()'])*\bvalue\s*:[\s\[']*\Z")
@@ -73,6 +76,8 @@ def labels_at(source: Source, offset: int) -> list[Label]:
         outer = [Label(_yaml_owner(source.code[max(0, offset - REACH) : offset]), assigned=True)]
     if source.syntax == "yaml" and re.fullmatch(r""" +(?:- +)?["']?""", line):  # An item or a key, of a long list too.
         outer = [Label(yaml_key_at(source, offset), assigned=True)]
+    if _ROW.fullmatch(line) and (tables := _TABLE.findall(source.code, max(0, offset - REACH), offset)):
+        outer = [Label(tables[-1], assigned=True)]
     return [_nearest(source, offset), *outer]
 
 

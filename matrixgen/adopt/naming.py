@@ -10,7 +10,7 @@ from matrixgen.cuda.versions import dotted
 
 VERSION_WORDS = {"version", "versions", "ver", "vers", "toolkit", "toolkits", "release", "desired", "tag", "short"}
 # Under one of these names, a major alone is a version too, as in `ARG CUDNN=8`.
-BARE_NAME = re.compile(r"(?:(?:pytorch|matrix|default|nvidia)[-_.])?cud(?:a|nn)", re.IGNORECASE)
+BARE_NAME = re.compile(r"(?i)(?:(?:pytorch|matrix|default|nvidia|target|tested|supported)[-_. ])?cud(?:a|nn)")
 
 _PLAIN_WORDS = {
     *("matrix", "default", "supported", "nvidia", "with", "install", "setup", "sh", "bat", "ps", "env", "build"),

@@ -2,9 +2,10 @@
 
 import re
 
+from matrixgen.adopt.records import is_about_past_run
 from matrixgen.render.sync.sources import Source, blanked
 
-_HTML_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
+_COMMENT_OR_DIAGRAM = re.compile(r"<!--.*?-->|```\{?(?:mermaid|plantuml|dot)\b.*?```", re.DOTALL)
 _FENCED = r"^[ \t]*(?P<fence>```+|~~~+)[^`\n]*\n(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)"
 _MARKDOWN_CODE = re.compile(rf"{_FENCED}|(?:^(?: {{4}}|\t).*\n?)+", re.MULTILINE)
 _RST_CODE = re.compile(r"(?:^[ \t]+[^\s|].*\n?)+", re.MULTILINE)
@@ -24,9 +25,12 @@ _COMMAND_OR_LINE = re.compile(
 
 def without_comments(page: Source) -> str:
     """Each comment is turned into spaces, so that offsets still agree."""
-    text = _HTML_COMMENT.sub(lambda comment: blanked(comment[0]), page.text)
+    text = _COMMENT_OR_DIAGRAM.sub(lambda comment: blanked(comment[0]), page.text)
     code, listing = (_RST_CODE, _RST_LISTING) if ".rst" in page.file.lower() else (_MARKDOWN_CODE, _MARKDOWN_CODE)
     text = code.sub(_code_alone, text)
+    if is_about_past_run(page.file):
+        blocks = re.compile(f"(?P<code>{listing.pattern})|.+", re.MULTILINE)
+        text = blocks.sub(lambda part: part["code"] or blanked(part[0]), text)
     return listing.sub(_without_output, text) if "$ " in text else text
 
 

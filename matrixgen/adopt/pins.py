@@ -7,11 +7,12 @@ from typing import NamedTuple
 from matrixgen.adopt.comparisons import BOUND
 from matrixgen.adopt.embedded import IN_STEP, VERSION, embedded_versions, is_remark
 from matrixgen.adopt.identifiers import is_place_name
-from matrixgen.adopt.labels import REACH, Label, labels_at
+from matrixgen.adopt.labels import BOUND_WORDS, REACH, Label, labels_at, words_of
 from matrixgen.adopt.lookalikes import is_lookalike
 from matrixgen.adopt.messages import is_message
 from matrixgen.adopt.naming import BARE_NAME, VERSION_WORDS, has_own_words, is_for_other, is_toolkit, kind_of, releases
 from matrixgen.adopt.tables import Cell
+from matrixgen.adopt.uses import has_uses, is_used_as
 from matrixgen.adopt.values import Value, one_line
 from matrixgen.cuda.versions import Version
 from matrixgen.render.sync.sites import CUDA_MAJORS
@@ -28,6 +29,10 @@ _BARE_IN_PYTHON = re.compile(r"(?i)(?:major\w*|cudnn_version) ?= ?\(?\Z")
 _ROUND_NUMBERS = {"100", "110", "120", "128", "1000", "1100", "1200", "1280", "10000"}
 _SELECTOR = re.compile(r"- matrix:(?:\s+\w+: \S+)*\s+cuda: \S*\Z|- matrix: *\{[^}]*\Z")
 _RANGE = re.compile(r"[<>\N{GREATER-THAN OR EQUAL TO}]|\.[0-9]+ ?[-~\N{EN DASH}] ?(?:[0-9]+\.|$)")
+_ASIDE = re.compile(r" ?\([^)]*\)")
+_MEASUREMENT = re.compile(
+    r"(?i)~?[0-9.]*[0-9] ?(?:[num\N{MICRO SIGN}]?s\b|[x\N{MULTIPLICATION SIGN}%]|[KMGT]i?B|\w+/s|fps)"
+)
 _SCRIPT_CALL = re.compile(r"""\b[\w-]+\.(?:sh|bat|cmd|ps1)((?: +(?:\$\{\{.*?\}\}|["']?[\w$%{][\w.$%{}]*["']?))+)""")
 _ARGUMENT = re.compile(r"""(?<=[ "'])1[0-9]\.[0-9](?:\.[0-9])?(?![\w.-])""")
 _RELEASE = re.compile(r"1(?<![\w.]1)[0-9]\.[0-9]\.[0-9](?![0-9+]|\.[0-9])")
@@ -82,11 +87,15 @@ def find_pins(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
 
 def _in_cells(cells: Sequence[Cell]) -> Iterator[_Mention]:
     for cell in cells:
-        if _RANGE.search(cell.text) or BOUND.search(cell.text):
+        is_limit = _RANGE.search(cell.text) or BOUND.search(cell.text) or words_of(cell.heading) & BOUND_WORDS
+        if is_limit or _MEASUREMENT.match(cell.text):
             continue
-        for item in _ITEM.findall(re.sub(r"\([^)]*\)", "", cell.text)):
+        text = _ASIDE.sub("", cell.text)
+        is_only_versions = bool(_RUN.fullmatch(text))
+        for item in _ITEM.findall(text):
             for heading in (cell.heading, cell.row_heading):
-                if (kind := kind_of(heading, item)) and ("." in item or item == cell.text):
+                kind = kind_of(_ASIDE.sub("", heading), item)
+                if kind and ("." in item or is_only_versions):
                     line = cell.line + cell.text.partition(item)[0].count("\n")
                     yield _Mention(line, kind, item, one_line(heading), in_table=True)
                     break
@@ -104,10 +113,7 @@ def _named(source: Source) -> Iterator[_Mention]:
         is_bare = source.syntax == "python" and not has_dot and not is_quoted
         if is_bare and not _BARE_IN_PYTHON.search(source.line_before(run.start())):
             continue
-        reach = REACH if has_dot or is_quoted or len(run[0]) > 3 else 80
-        # A loop names what its items are only in its body.
-        last = run.end() + _NEAR if source.code.endswith(" in ", 0, run.start()) else run.start()
-        if not _NAME_HINT.search(source.lowered, max(0, run.start() - reach), last):
+        if not _may_be_named(source, run, has_dot or is_quoted):
             continue
         labels = labels_at(source, run.start())
         if labels[0].compared or is_remark(source, run):
@@ -120,12 +126,29 @@ def _named(source: Source) -> Iterator[_Mention]:
         names = [label.name for label in labels if _sets(source, label)]
         for item in (item for item in items if not _is_part_of_name(source, item)):
             found = [(kind, name) for name in names if (kind := kind_of(name, item[0], is_setting))]
+            found += [("cuda", name) for name in names if _is_used_as_toolkit(source, name, item[0])]
             for kind, name in found[:1] or ([("cuda", "")] if is_evident and source.syntax != "docs" else []):
                 yield _Mention(source.line_at(item.start()), kind, item[0], name)
 
 
+def _may_be_named(source: Source, run: re.Match[str], is_like_version: bool) -> bool:
+    """A cheap test, because most numbers in a repository get this far."""
+    reach = REACH if is_like_version or len(run[0]) > 3 else 80
+    # A loop names what its items are only in its body.
+    last = run.end() + _NEAR if source.code.endswith(" in ", 0, run.start()) else run.start()
+    if _NAME_HINT.search(source.lowered, max(0, run.start() - reach), last):
+        return True
+    is_long_list = source.syntax != "python" and run[0].count(".") > 2 and "cuda" in source.lowered
+    return is_long_list or (len(run[0]) > 2 and has_uses(source, "cuda"))
+
+
+def _is_used_as_toolkit(source: Source, name: str, item: str) -> bool:
+    return is_used_as(source, name, "cuda") and is_toolkit(item) and not is_for_other(name)
+
+
 def _are_toolkits(items: Sequence[str]) -> bool:
     """Several releases of the toolkit in a row need no name, unless all could be capabilities."""
+    items = [item.removeprefix("v") for item in items]
     are_releases = all(item in releases() or (re.fullmatch("1[1-9][0-9]", item) and is_toolkit(item)) for item in items)
     return len(set(items)) > 1 and are_releases and not _ALSO_CAPABILITIES.issuperset(items)
 

@@ -1,6 +1,5 @@
 """Read a repository for its architecture lists and its CUDA and cuDNN versions."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,19 +9,17 @@ from matrixgen.adopt.branches import branch_at
 from matrixgen.adopt.cues import ARCH_CUES, PIN_CUES, cue_offsets, near
 from matrixgen.adopt.followers import find_followers
 from matrixgen.adopt.inputs import read_source
+from matrixgen.adopt.made_up import is_made_up, python_code
 from matrixgen.adopt.pages import without_comments
 from matrixgen.adopt.pins import find_pins
+from matrixgen.adopt.records import is_json_table, json_collections
 from matrixgen.adopt.tables import cells
-from matrixgen.adopt.tree import is_test, users_files, without_excluded
+from matrixgen.adopt.tree import users_files, without_excluded
 from matrixgen.adopt.values import Value
 from matrixgen.errors import InputError, Place
 from matrixgen.files.paths import shown
 from matrixgen.policy.project import Project
-from matrixgen.render.sync.sources import Source, blanked, lower
-
-_PYTHON_STRING = re.compile(
-    r"""#.*|(?P<long>(?s:\"\"\"(?:[^\\"]++|\\.|"(?!""))*+\"\"\"|\'\'\'.*?\'\'\'))|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
-)
+from matrixgen.render.sync.sources import Source, lower
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,8 @@ def scan(
     unread = []
     read = []
     paths = users_files(root, exclude, policies)
-    for path in without_excluded(root, paths, projects):
+    data = json_collections(paths)
+    for path in (path for path in without_excluded(root, paths, projects) if path not in data):
         try:
             source = read_source(root, path)
         except FileNotFoundError:  # Git lists a deleted file until the deletion is staged.
@@ -53,9 +51,10 @@ def scan(
         except OSError as error:
             unread.append((path, error.strerror or str(error)))
             continue
-        if source:
+        own = find_values(source) if source else []
+        if source and not (source.syntax == "json" and is_json_table(path, own)):
             read.append(path)
-            values += find_values(source)
+            values += own
             followers += _with_branches(source, find_followers(source))
     return Scan(tuple(values), tuple(followers), tuple(paths), tuple(read), tuple(unread))
 
@@ -70,26 +69,14 @@ def find_values(source: Source) -> list[Value]:
     searches = [(find, [] if is_read_whole else cue_offsets(lowered, cues)) for find, cues in finders]
     searches = [(find, offsets) for find, offsets in searches if offsets or is_read_whole]
     found: list[Value] = []
-    text = _without_docstrings(source.text) if searches and source.syntax == "python" else source.text
+    text = python_code(source.text) if searches and source.syntax == "python" else source.text
     for find, offsets in searches:
         # Python is the bulk of most repositories, and none of its lines depends on a far one.
         code = replace(source, text=near(text, offsets)) if source.syntax == "python" else page or source
         found += (replace(value, place=source.place(value.place.line)) for value in find(code, table_cells))
-    if source.syntax == "python" and is_test(source.file) and "setup" not in source.file.rpartition("/")[2]:
-        found = [value for value in found if re.match(r"\w+ *[:=]", value.place.text)]  # A test makes up the others.
+    found = [value for value in found if not is_made_up(source, value)]
     return _with_branches(source, sorted(with_parts(found), key=lambda value: value.place.line))
 
 
 def _with_branches(source: Source, values: Iterable[Value]) -> list[Value]:
     return [replace(value, branch=branch_at(source, value.place.line, value.column)) for value in values]
-
-
-def _without_docstrings(text: str) -> str:
-    def kept(string: re.Match[str]) -> str:
-        if not string["long"]:
-            return string[0]
-        before = text[max(0, string.start() - 200) : string.start()]
-        stands_alone = re.search(r"(?:\A|[^\s(\[,=+\\]\s*?\n)\s*[rRuU]?\Z", before)
-        return blanked(string[0]) if stands_alone else string[0]
-
-    return _PYTHON_STRING.sub(kept, text)

@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from matrixgen.adopt.archs import CMAKE_NAMES, TORCH_NAME
 from matrixgen.adopt.branches import branch_at
 from matrixgen.adopt.embedded import ANY_OF_MAJOR
 from matrixgen.adopt.findings import drift
 from matrixgen.adopt.identifiers import is_identifier
 from matrixgen.adopt.labels import labels_at
 from matrixgen.adopt.lookalikes import is_lookalike
-from matrixgen.adopt.values import Value
+from matrixgen.adopt.values import CMAKE_NAMES, TORCH_NAME, Value
 from matrixgen.cuda.codes import Code
 from matrixgen.cuda.versions import Version, dotted
 from matrixgen.errors import BadValueError

@@ -12,6 +12,8 @@ from matrixgen.errors import Place
 from matrixgen.render.sync.lists import short_list
 
 _NEAR = 3  # Lines.
+CMAKE_NAMES = ("CMAKE_CUDA_ARCHITECTURES", "CUDA_ARCHITECTURES", "CUDAARCHS")
+TORCH_NAME = "TORCH_CUDA_ARCH_LIST"
 NOUNS = {"archs": "Architecture list", "cuda": "CUDA", "cudnn": "cuDNN"}
 
 
@@ -33,6 +35,8 @@ class Value:
     in_table: bool = False
     appended: bool = False  # A list that is added to an earlier one.
     is_part: bool = False  # A list that is added to another, or that others are added to.
+    by_generation: bool = False  # As in Volta, Volta70 or `Pascal;7.5`.
+    at_run_time: bool = False  # One GPU that a Python program compiles for, which is no part of a release's list.
     branch: Branch = field(default_factory=Branch)
 
     @property

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from matrixgen.adopt.generations import NAMED_LISTS
 from matrixgen.cuda import torch
 from matrixgen.cuda.catalog import builtin
 from matrixgen.cuda.spellings import as_built, parse_list, torch_list
@@ -65,6 +66,11 @@ def test_python_parser_takes_what_the_catalog_says(python_parser):
         except ValueError:
             taken = False
         assert taken == torch.accepts(code, (2, 13)), code
+
+
+@pytest.mark.parametrize("name", sorted(NAMED_LISTS.keys() - {"fermi"}))  # Torch no longer knows Fermi.
+def test_scan_reads_a_generation_as_torch_does(python_parser, name):
+    assert python_parser(name.title()) == set(parse_list(NAMED_LISTS[name]))
 
 
 def test_cmake_parser_builds_the_codes_that_we_expect(tools, tmp_path):
