@@ -163,8 +163,7 @@ def _is_evident(source: Source, run: re.Match[str], entries: list[str]) -> bool:
     if not _are_known(entries) or _MORE_NUMBERS.match(run.string, run.end()):
         return False
     if len(entries) < 2:
-        is_whole_word = run[0].startswith("sm_") and re.search(r"[\s\"'=:]\Z", source.line_before(run.start()))
-        return bool(is_whole_word) and source.syntax in ("cmake", "make")
+        return _is_evident_alone(source, run)
     # Between commas, 8.0f may be a float of C's.
     if re.search("[0-9][af]" if ";" in run[0] else "[0-9]a", run[0]) or (len(entries) > 2 and run[0][0].isalpha()):
         return True
@@ -179,6 +178,16 @@ def _is_evident(source: Source, run: re.Match[str], entries: list[str]) -> bool:
     if ";" in run[0]:
         return typical or (about_gpus and any(70 <= number <= 90 for number in numbers))
     return typical and (about_gpus or "." in run[0])
+
+
+def _is_evident_alone(source: Source, run: re.Match[str]) -> bool:
+    """A build file has no other use for the word sm_86, nor setup.py for "90a"."""
+    before = source.line_before(run.start())
+    if source.file.endswith("setup.py"):
+        return run[0].endswith("a") and run[0][0].isdigit() and before.endswith(("'", '"'))
+    return (
+        source.syntax in ("cmake", "make") and run[0].startswith("sm_") and bool(re.search(r"""[\s"'=:]\Z""", before))
+    )
 
 
 def _may_be_named(source: Source, run: re.Match[str], entries: list[str]) -> bool:
@@ -213,7 +222,7 @@ def _is_one_named(source: Source, label: Label, entry: str) -> bool:
     for_gpus = bool(words & _GPU_WORDS)
     is_list = bool(words & (_LIST_WORDS | {"list", "targets", "caps"})) or label.name in ("SM", "SMS")
     if source.syntax == "python":
-        is_chosen = source.file.endswith("setup.py") and not entry.isdigit() and "arch" in words
+        is_chosen = source.file.endswith("setup.py") and ("sms" in words or ("arch" in words and not entry.isdigit()))
         is_variable = label.name.isupper() and "cuda" in words
         is_gpu_list = is_list and (for_gpus or "list" in words or "." in entry)
         return is_chosen or is_variable or is_gpu_list or _is_run_time_gpu(source, label, [entry])

@@ -112,6 +112,7 @@ _OF_SCRIPT = re.compile(
     r"\0[\w.-]*(?:\.(?:sh|bash|bat|cmd|ps1|py|cu|cpp|cmake|svg|png)|[._][Dd]ockerfile)(?![\w/-]|\.\w)"
     r"|Dockerfile[\w.-]*\0|requirement[\w.-]*\0[\w.-]*\.txt|\0[\w.-]*\.patch"
 )
+_INSTALLER = re.compile(r"-[0-9]+\.[0-9]+\.[0-9]+-[\w.-]*\0[\w.-]*\.sh")  # Another project's release, as a script.
 _PROSE = re.compile(r"(?:[A-Za-z]+ [a-z]+ (?!install )[a-z]+|\b(?:with|for|on|under|using|of|the)) \Z|[^\x00-\x7f] ?\Z")
 
 
@@ -127,7 +128,8 @@ def is_remark(source: Source, match: re.Match[str]) -> bool:
     """Whether the version is only tested or spoken of."""
     before, after = source.line_before(match.start()), source.code[match.end() : match.end() + 40].partition("\n")[0]
     around = f"{before[-120:]}\0{after}"
-    if is_compared(source, *match.span()) or _OF_SCRIPT.search(around) or _NO_SETTING.search(around):
+    is_of_script = _OF_SCRIPT.search(around) and not _INSTALLER.search(around)
+    if is_compared(source, *match.span()) or is_of_script or _NO_SETTING.search(around):
         return True
     if "==" in match[0] and re.search(r"\b(?:el)?if\b|\[\[|\$\{\{|\$\{?\Z", statement(before)):
         return True

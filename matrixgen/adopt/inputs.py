@@ -19,7 +19,9 @@ _CODE_OR_DATA = re.compile(
     r".*\.(?:[ch](?:c|pp|xx)?|cuh?|inl|cs|java|go|rs|[cm]?[jt]sx?|css|html?|svg|ipynb|csv|tsv|log|out|lock|sum|patch|diff|sha\w*)"
     r"|licen[cs]e.*|notice.*|codeowners|\.\w*ignore|\.git\w+"
 )
-_TEXT_PAGE = re.compile(r"(?:.*/)?(?:(?:readme|install|building|compil)[^/]*|.*\.rst|.*\.md|docs?/.*)\.txt|.*\.adoc")
+_TEXT_PAGE = re.compile(
+    r"(?:.*/)?(?:(?:readme|install|building|compil)[^/]*|.*\.rst|.*\.md|docs?/.*)\.txt|.*\.(?:adoc|org)"
+)
 _WITHOUT_ADDRESS = re.compile(r"^(?!.*://|[\w.-]+ ?==).+", re.MULTILINE)
 
 

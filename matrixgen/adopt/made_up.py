@@ -33,6 +33,6 @@ def python_code(text: str) -> str:
 def is_made_up(source: Source, value: Value) -> bool:
     """In a file of test cases, only a constant at the top level is a value."""
     name = source.file.rpartition("/")[2]
-    is_python_test = source.syntax == "python" and is_test(source.file) and "setup" not in name
+    is_python_test = source.syntax == "python" and is_test(source.file) and not name.startswith("setup")
     has_cases = is_python_test or _TEST_SCRIPT.fullmatch(name)
     return bool(has_cases) and not re.match(r"\$?\w+ *[:=]", value.place.text)

@@ -16,7 +16,7 @@ _ECHO = re.compile(
 )
 _MESSAGE = re.compile(
     r"""^\s*(?:print|message|raise|throw|(?:log|logger|logging|warnings)\.\w+)\b"""
-    r"""|\b(?:help|description|comment)["']?\s*[=:]\s*(?:"[^"]*|'[^']*|[^"',]*)\Z"""
+    r"""|\b(?:help|description|_*comment\w*)["']?\s*[=:]\s*(?:"[^"]*|'[^']*|[^"',]*)\Z"""
     r"""|\bA[CS]_HELP_STRING\(|^\s*\[[a-z]+ [a-z]+ |^\s*\$0 |\be\.g\.|(?i:\b(?:for example|example:|usage:))"""
 )
 # A line that is one string, with several plain words and nothing of a command, goes on with a message.
@@ -43,7 +43,8 @@ _OUTPUT = re.compile(r""">\s*[\w"'$/.~%](?![^"]*"\s*$)|>>|\s\|\s|##vso|::set-"""
 # What a tool printed, and a page shows.
 _PASTED = re.compile(
     r"""\s*(?:<b>)?(?:-- [A-Z]|(?:Successfully|Collecting|Downloading|Looking in|Traceback|\w+Error:) |File ")"""
-    r"|\s*\[[A-Z]{2,9}\] |.*Driver Version: |\s*Requirement already satisfied|\s*\[?20[0-9-]{6,8}[ T][0-9]{2}:[0-9]{2}"
+    r"|\s*\[[A-Z]{2,9}\] |\s*[0-9]+\) [\w-]+/[0-9]"
+    r"|.*Driver Version: |\s*Requirement already satisfied|\s*\[?20[0-9-]{6,8}[ T][0-9]{2}:[0-9]{2}"
 )
 # An installed version, as in `torch 2.6.0+cu126`, and a field of a program's JSON answer.
 _PRINTED_VALUE = re.compile(r"""^\s*(?:[\w-]+ +|')?[0-9][\w.]*\+\Z|^\s*"[a-z_]+": "\Z""")

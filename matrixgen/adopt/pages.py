@@ -21,6 +21,11 @@ _COMMAND_OR_LINE = re.compile(
     rf"^(?P<command>[ \t]*(?:{_PROMPT}|#|conda|pip3?|cmake|export|docker|sudo|python3?) (?:.*\\[ \t]*\n)*.*)|.+",
     re.MULTILINE,
 )
+# As in "The output should look like this:", up to the end of the first line of the block.
+_ANNOUNCED_OUTPUT = re.compile(
+    r"\b(?:(?:following|[Ee]xpected|[Ee]xample|[Ss]ample|will) output|output (?:is|should|will|would|looks|like|similar))\b"
+    r"(?:(?!\. ).)*(?:\s*\n\s*(?:```|~~~|\.\. ).*|::)\Z"
+)
 
 
 def without_comments(page: Source) -> str:
@@ -31,7 +36,7 @@ def without_comments(page: Source) -> str:
     if is_about_past_run(page.file):
         blocks = re.compile(f"(?P<code>{listing.pattern})|.+", re.MULTILINE)
         text = blocks.sub(lambda part: part["code"] or blanked(part[0]), text)
-    return listing.sub(_without_output, text) if "$ " in text else text
+    return listing.sub(_without_output, text) if "$ " in text or "output" in text else text
 
 
 def _code_alone(block: re.Match[str]) -> str:
@@ -48,6 +53,9 @@ def _code_alone(block: re.Match[str]) -> str:
 
 def _without_output(block: re.Match[str]) -> str:
     """Where commands follow a prompt, the lines after the first prompt that have none are what they printed."""
+    first_line_end = block.start() + len(block[0].partition("\n")[0])
+    if _ANNOUNCED_OUTPUT.search(block.string, max(0, block.start() - 120), first_line_end):
+        return blanked(block[0])
     if not (prompt := _USER_PROMPT.search(block[0])):
         return block[0]
     head, session = block[0][: prompt.start()], block[0][prompt.start() :]

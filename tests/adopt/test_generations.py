@@ -24,6 +24,8 @@ from tests.adopt.test_spellings import POLICY
         ("Makefile", "GPU_ARCH := $(if $(GPU_ARCH),$(GPU_ARCH),86)", "86-real"),
         ("a.sh", 'LEVEL=${1:-89}\nnvcc -arch="sm_${LEVEL}" a.cu', "89-real"),
         ("a.py", 'kernel = build(source, arch="sm_90a")', "90a-real"),
+        ("setup.py", 'targets.extend(["120a"])', "120a-real"),
+        ("setup.py", 'sms.add("75")', "75-real"),
         ("a.py", 'env = {"CUDA_COMPUTE_CAP": "89"}', "89-real"),
         ("a.md", "It is built for sm_75/86/89.", "75-real;86-real;89-real"),
         ("a.md", "It has kernels for SM80, SM89 and SM90.", "80-real;89-real;90-real"),
