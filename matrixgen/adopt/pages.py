@@ -23,7 +23,8 @@ _COMMAND_OR_LINE = re.compile(
 )
 # As in "The output should look like this:", up to the end of the first line of the block.
 _ANNOUNCED_OUTPUT = re.compile(
-    r"\b(?:(?:following|[Ee]xpected|[Ee]xample|[Ss]ample|will) output|output (?:is|should|will|would|looks|like|similar))\b"
+    r"\b(?:(?:following|[Ee]xpected|[Ee]xample|[Ss]ample|will) output"
+    r"|output (?:is|should|will|would|looks|like|similar))\b"
     r"(?:(?!\. ).)*(?:\s*\n\s*(?:```|~~~|\.\. ).*|::)\Z"
 )
 
