@@ -33,7 +33,7 @@ GENERATIONS = frozenset(name.partition("+")[0] for name in NAMED_LISTS)
 
 _GENERATION = f"(?:{'|'.join(sorted(GENERATIONS))})"
 _NUMBERED = rf"{_GENERATION}([3-9][0-9]|1[0-2][0-9])"  # Kokkos's Volta70.
-_ENTRY = re.compile(rf"{_NUMBERED}|{_GENERATION}(?:\+te(?:gra|sla))?|[0-9]{{1,2}}\.[0-9][af]?(?:\+ptx)?")
+_ENTRY = re.compile(rf"{_NUMBERED}|{_GENERATION}(?:\+te(?:gra|sla))?|[1-9][0-9]?\.[0-9][af]?(?:\+ptx)?")
 _RUN = re.compile(rf"(?<![\w./+-])(?:{_ENTRY.pattern})(?:[ \t;,\"']+(?:{_ENTRY.pattern}))*(?![\w/-]|\.\w)")
 _SWITCH = re.compile(rf"""\w*_arch_({_NUMBERED})(?=(?::bool)?["']?[=: ]+["']?(?:on|true|yes|1)\b)""")
 _HOST_FIRST = re.compile(r"\w+,\Z")  # As in KOKKOS_ARCH = "SNB,Volta70".
@@ -48,7 +48,7 @@ def named_lists(source: Source) -> Iterator[tuple[Value, re.Match[str]]]:
         if not is_only_named(source, switch):
             yield _value(source, switch.span(1), ""), switch
     for run in _RUN.finditer(source.lowered):
-        if not re.search(_GENERATION, run[0]) or is_only_named(source, run):
+        if not re.search(_GENERATION, run[0]) or not _codes(run[0]) or is_only_named(source, run):
             continue
         host = _HOST_FIRST.search(source.line_before(run.start()))
         labels = labels_at(source, run.start() - (len(host[0]) if host else 0))
