@@ -36,7 +36,7 @@ _GPU_WORDS = {"cuda", "nvcc", "gpu", "gpus", "nvidia", "compute", "sm", "ptx"}
 _WEAK_WORDS = {"targets", "target", "cap", "caps", "compute", "generation", "level"}
 _OTHER_WORDS = {
     *("rocm", "musa", "hip", "amd", "amdgpu", "cpu", "osx", "python", "num", "count", "time"),
-    *("min", "minimum", "max", "limit", "latest", "earliest", "lowest", "highest"),
+    *("min", "minimum", "max", "limit", "latest", "earliest", "lowest", "highest", "recommended"),
 }
 _NAME_HINT = re.compile("|".join(["arch|capab|cc|sm|gencode|target|compute", *sorted(GENERATIONS)]))
 _APPENDS = re.compile(
@@ -147,8 +147,16 @@ def _in_text(source: Source, run: re.Match[str]) -> Value | None:
         unquoted=";" in run[0] and is_unquoted(source, run.start() + run[0].index(";")),
         column=run.start() - source.span_of(source.line_at(run.start()))[0],
         appended=bool(_APPENDS.search(_statement_before(source, run.start()))),
+        for_tool=_is_tools_name(source, label, run.start()),
         at_run_time=source.syntax == "python" and _is_run_time_gpu(source, label, entries),
     )
+
+
+def _is_tools_name(source: Source, label: Label, offset: int) -> bool:
+    """CUDA_ARCHITECTURES is CMake's as a target's property. A variable of that name is the project's own."""
+    if label.name == "CUDA_ARCHITECTURES":
+        return source.syntax == "cmake" and "propert" in _statement_before(source, offset).lower()
+    return label.assigned and label.name in (*CMAKE_NAMES, TORCH_NAME)
 
 
 def _statement_before(source: Source, offset: int) -> str:

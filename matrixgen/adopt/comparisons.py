@@ -15,7 +15,7 @@ _STATEMENT_END = re.compile(rf"{BODY.pattern}|\}}\s*(?=else)|\]\s*(?:&&|\|\|)\s*
 _RIGHT_SIDE = re.compile(
     r"""(?:(?:[=!]=|=~|-eq|-ne|-like)\s+(?:["'][^"'\s]*|[\^*]*)|[=!]=["']|\[ [^]]* = ["']?|(?:^\s*|[;:] )assert[ (].*"""
     r"""|\s[<>]=? (?:[\w.]*\()?["']|\b(?:el)?if\b(?:(?!\bfor\b).)* in [(\[{][^)\]}]*"""
-    r"""|(?:startswith|endswith|contains)\((?:[\w.]+, *)?["'][\w.-]*"""
+    r"""|(?:startswith|endswith|contains)\((?:[\w.]+, *|\((?:["'][\w.-]*["'], *)*)?["'][\w.-]*"""
     r"""|\bgrep (?:-[\w-]* )*["']?[^"'|;&]*|\$\{\w+[#%/][^}]*|find_package\((?!.*exact)\w+ +"""
     r"""|\b\w*ver\w*_(?:[lg][te]|eq|less|greater|compare|cmp)\w*[ (:][^;&|)]*)\Z""",
     re.IGNORECASE,

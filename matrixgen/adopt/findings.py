@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from matrixgen.adopt.archs import known_capabilities
-from matrixgen.adopt.values import CMAKE_NAMES, NOUNS, TORCH_NAME, Value, continues, difference
+from matrixgen.adopt.values import NOUNS, TORCH_NAME, Value, continues, difference
 from matrixgen.checks.findings import ERROR, WARNING, Finding, merged
 from matrixgen.checks.waivers import apply_waivers, unused_scan_waivers
 from matrixgen.cuda.codes import Code, conflicts
@@ -83,7 +83,7 @@ def _misspelling(value: Value) -> tuple[str, str] | None:
         # Beyond either end of the catalog it may be a GPU that is merely too old or too new.
         if code.capability not in known and (3, 5) < code.capability < max(known):
             return f"No toolkit has a target {code.arch}.", "correct the number"
-    if value.name not in (*CMAKE_NAMES, TORCH_NAME) or value.by_generation:
+    if not value.for_tool:
         return None
     for_torch = value.name == TORCH_NAME
     right = torch_list(value.codes) if for_torch else cmake_list(value.codes)

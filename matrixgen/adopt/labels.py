@@ -9,7 +9,7 @@ from matrixgen.render.sync.shell import yaml_key_at
 from matrixgen.render.sync.sources import YAML_KEY, Source
 
 REACH = 600  # How far before a value its name may stand.
-BOUND_WORDS = {"min", "minimum", "minimal", "max", "maximum", "required", "req", "lower", "upper"}
+BOUND_WORDS = {"min", "minimum", "minimal", "max", "maximum", "required", "req", "recommended", "lower", "upper"}
 _NAME_BACKWARDS = re.compile(r"(?:\w[\w.-]*)?[A-Za-z_]")
 _TYPES = {"str", "string", "list", "tuple", "set", "float", "int", "final", "sequence", "optional", "or", "value"}
 _NO_NAMES = _TYPES | {"none", "cpu", "fromjson"}  # As in `cuda: [none, 12.8]` and `cuda: ${{ fromJSON('[12.8]') }}`.
@@ -107,7 +107,7 @@ def _nearest(source: Source, offset: int) -> Label:
     # set(archs 80), ENV CUDA_ARCHS 80 and getenv("CUDA_ARCHS", "80") assign without a sign.
     is_set = lead.lower().rstrip("({ \t\n").endswith(("set", "append", "insert", "env", "arg", "-name"))
     is_variable = is_set or ("_" in name and name.isupper())
-    return Label(name, assigned=is_variable or bool(re.search("[=:]", glue)))
+    return Label(name, assigned=is_variable or bool(re.search("[=:\N{FULLWIDTH COLON}]", glue)))
 
 
 def _owner(syntax: str, name: str, before: str, end: int) -> str | None:

@@ -25,7 +25,8 @@ _SENTENCE = re.compile(
 )
 # The start of a call that shows its text, up to a place among its arguments.
 _OPEN_CALL = re.compile(
-    r"""(?:\b(?:print|message|warn|skip|exit|\w*(?:Error|Exception)|(?:log|logger|logging)\.\w+)|\bhelp ?=) ?\("""
+    r"""(?:\b(?:message|warn|skip|exit|\w*(?:Error|Exception)|(?:log|logger|logging)\.\w+|_?(?:log|print)(?:_\w+)?"""
+    r"""|(?:errors|warnings|problems|notes)\.append)|\bhelp ?=) ?\("""
     r"""(?:"(?:[^"\\]|\\.)*+"|'[^'\n]*'|\([^()]*\)|[^()"'])*+(?:"(?:[^"\\]|\\.)*+|'[^'\n]*)?\Z"""
 )
 # A here-document that goes to the terminal, and a script's help in a variable.

@@ -19,8 +19,8 @@ from matrixgen.render.sync.sites import CUDA_MAJORS
 from matrixgen.render.sync.sources import Source
 
 _MAJORS = {"cuda": range(7, CUDA_MAJORS.stop), "cudnn": range(7, 12)}
-_ITEM = re.compile(
-    rf"(?<![\w.])(?:cu1[0-9]{{1,2}}|v?(?:{VERSION}|1[0-9][-_][0-9]|1[0-9]0[0-9]0|1[0-9]{{1,3}}|[7-9]))(?![\w+]|\.[0-9])"
+_ITEM = re.compile(  # The V100 is a GPU.
+    rf"(?<![\w.])(?!v100)(?:cu1[0-9]{{1,2}}|v?(?:{VERSION}|1[0-9][-_][0-9]|1[0-9]0[0-9]0|1[0-9]{{1,3}}|[7-9]))(?![\w+]|\.[0-9])"
 )
 _RUN = re.compile(rf"(?=[17-9vc]){_ITEM.pattern}(?:(?:[\s;,\"']|(?<=\s)-\s)++{_ITEM.pattern})*")
 
@@ -30,6 +30,7 @@ _ROUND_NUMBERS = {"100", "110", "120", "128", "1000", "1100", "1200", "1280", "1
 _SELECTOR = re.compile(r"- matrix:(?:\s+\w+: \S+)*\s+cuda: \S*\Z|- matrix: *\{[^}]*\Z")
 _RANGE = re.compile(r"[<>\N{GREATER-THAN OR EQUAL TO}]|\.[0-9]+ ?[-~\N{EN DASH}] ?(?:[0-9]+\.|$)")
 _ASIDE = re.compile(r" ?\([^)]*\)")
+_SENTENCE = re.compile(r"(?:\b[A-Za-z]+ ){2}[a-z]+ [a-z]+")
 _MEASUREMENT = re.compile(
     r"(?i)~?[0-9.]*[0-9] ?(?:[num\N{MICRO SIGN}]?s\b|[x\N{MULTIPLICATION SIGN}%]|[KMGT]i?B|\w+/s|fps)"
 )
@@ -88,7 +89,7 @@ def find_pins(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
 def _in_cells(cells: Sequence[Cell]) -> Iterator[_Mention]:
     for cell in cells:
         is_limit = _RANGE.search(cell.text) or BOUND.search(cell.text) or words_of(cell.heading) & BOUND_WORDS
-        if is_limit or _MEASUREMENT.match(cell.text):
+        if is_limit or _MEASUREMENT.match(cell.text) or _SENTENCE.search(cell.text):
             continue
         text = _ASIDE.sub("", cell.text)
         is_only_versions = bool(_RUN.fullmatch(text))

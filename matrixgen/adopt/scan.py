@@ -15,6 +15,7 @@ from matrixgen.adopt.pins import find_pins
 from matrixgen.adopt.records import is_json_table, json_collections
 from matrixgen.adopt.tables import cells
 from matrixgen.adopt.tree import users_files, without_excluded
+from matrixgen.adopt.uses import respelled_names
 from matrixgen.adopt.values import Value
 from matrixgen.errors import InputError, Place
 from matrixgen.files.paths import shown
@@ -41,6 +42,7 @@ def scan(
     followers: list[Value] = []
     unread = []
     read = []
+    respelled: set[str] = set()
     paths = users_files(root, exclude, policies)
     data = json_collections(paths)
     for path in (path for path in without_excluded(root, paths, projects) if path not in data):
@@ -55,7 +57,9 @@ def scan(
         if source and not (source.syntax == "json" and is_json_table(path, own)):
             read.append(path)
             values += own
+            respelled |= respelled_names(source)
             followers += _with_branches(source, find_followers(source))
+    values = [replace(value, for_tool=False) if value.name in respelled else value for value in values]
     return Scan(tuple(values), tuple(followers), tuple(paths), tuple(read), tuple(unread))
 
 

@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from matrixgen.adopt.values import CMAKE_NAMES, TORCH_NAME
 from matrixgen.render.sync.sources import Source
 
 _VARIABLE = r"""(?:\$\{\{ *(?:\w+\.)+(?P<key>[\w-]+) *\}\}|(?:\$env:|\$[{(]?|[%{@])(?P<name>[a-z_]\w*))"""
@@ -11,6 +12,14 @@ _LEADS = {
     "archs": r"(?:sm|compute)_|gpu=cc|(?:cuda_?arch(?:s|itectures|_list)?|compute_cap)=[\"']?",
 }
 _USES = {kind: re.compile(f"(?:{lead}){_VARIABLE}") for kind, lead in _LEADS.items()}
+_REPLACES = re.compile(r"(?i)replace|\b(?:tr|sed|subst) |\$\{\w+/|[%!]\w+:.=")
+
+
+def respelled_names(source: Source) -> set[str]:
+    """CMake's and torch's variables in which this file replaces something, as `${CUDAARCHS//,/;}` does."""
+    names = [name for name in (*CMAKE_NAMES, TORCH_NAME) if name in source.text and source.syntax != "docs"]
+    lines = [line for line in source.code.split("\n") if _REPLACES.search(line)] if names else []
+    return {name for name in names if any(name in line for line in lines)}
 
 
 @lru_cache(maxsize=4)

@@ -35,6 +35,7 @@ class Value:
     in_table: bool = False
     appended: bool = False  # A list that is added to an earlier one.
     is_part: bool = False  # A list that is added to another, or that others are added to.
+    for_tool: bool = False  # CMake or torch gets this very text, so it must be in their spelling.
     by_generation: bool = False  # As in Volta, Volta70 or `Pascal;7.5`.
     at_run_time: bool = False  # One GPU that a Python program compiles for, which is no part of a release's list.
     branch: Branch = field(default_factory=Branch)

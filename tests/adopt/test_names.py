@@ -146,3 +146,7 @@ def test_a_list_on_the_line_after_its_append_is_a_part():
 def test_a_pasted_progress_bar_does_not_shift_the_lines(files, tmp_path):
     files({"a.md": b"1%\r2%\r3%\n\n    pip install a==1+cu126\n"})
     assert [value.place.line for value in scan(tmp_path).values] == [3]
+
+
+def test_a_wide_colon_gives_a_name_its_value():
+    assert found("a.md", "- cuDNN\N{FULLWIDTH COLON}8.9.6") == [("cudnn", "8.9.6")]

@@ -29,6 +29,8 @@ def found(file, text):
         ("setup.py", 'ok = cuda_version >= Version("12.4.1")'),
         ("dependencies.yaml", 'matrices:\n  - matrix:\n      cuda: "12.*"'),
         ("a.md", "CUDA 12.2.1 及以上"),
+        ("setup.py", 'ok = any(arch.startswith(("sm_103", "compute_103")) for arch in archs)'),
+        ("a.yml", "recommended_compute_capability: 8.6\nrecommended_cuda_version: 12.8"),
     ],
 )
 def test_a_comparison_or_a_bound_is_no_value(file, text):
@@ -54,6 +56,8 @@ def test_a_comparison_or_a_bound_is_no_value(file, text):
         ("a.md", '```\ntorch   2.6.0+cu126\n{\n  "cuda_version": "12.6"\n}\n```'),
         ("a.py", 'hint = (\n    "  pip install a --index-url https://example.com/cu126\\n"\n)'),
         ("a.json", '{"comment": "As in cu126"}'),
+        ("a.py", 'log_info("An old GPU; using cu118")\nerrors.append(\n    "nvcc refused -arch=sm_90a"\n)'),
+        ("a.md", "| Script | Use |\n|-|-|\n| `get_cuda.sh` | Sets up the toolkit of CUDA 13.0 |"),
         ("configure.ac", "dnl CUDA_VERSION=12.8"),
     ],
 )
@@ -95,6 +99,7 @@ def test_a_value_that_looks_like_a_message_counts(file, text):
         ("Dockerfile", "FROM a AS cuda126-compat\nCOPY --from=cuda126-compat /a /\nARG CUDA_PYTHON_VERSION=12.6.2"),
         ("a.yml", "specs:\n  - +cuda\n  - geant4@11.0.3"),
         ("a.sh", "CUDNN_BUILD=v123"),
+        ("a.yml", "run: upload -F ci-cuda-v100"),
         ("a.md", "See `src/CuPlan.java:101`."),
     ],
 )

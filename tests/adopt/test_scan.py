@@ -75,6 +75,24 @@ def test_a_list_that_is_wrong_in_itself(cli, files, line, rule, status):
     assert ([one[0] for one in findings(result)], result.status) == ([rule] if rule else [], status)
 
 
+@pytest.mark.parametrize(
+    ("texts", "status"),
+    [
+        ({"a.sh": "CUDA_ARCHITECTURES=${2:-75,80}"}, 0),
+        ({"a.cmake": 'set(CUDA_ARCHITECTURES "7.5;8.0")'}, 0),
+        ({"a.cmake": 'set_target_properties(a PROPERTIES\n  CUDA_ARCHITECTURES "75,80")'}, 1),
+        ({"a.sh": 'CUDAARCHS=75,80\nexport CUDAARCHS="${CUDAARCHS//,/;}"'}, 0),
+        ({"a.sh": 'CUDAARCHS=75,80\nB=$(echo "$CUDAARCHS" | tr , ";")'}, 0),
+        ({"a.sh": 'CUDAARCHS=75,80\necho "$CUDAARCHS"\n# sed would mend CUDAARCHS'}, 1),
+        ({"a.sh": "CUDAARCHS=75,80", "b.cmake": 'string(REPLACE "," ";" archs "$ENV{CUDAARCHS}")'}, 0),
+    ],
+)
+def test_a_spelling_is_an_error_only_if_the_tool_gets_it(cli, files, texts, status):
+    files(texts)
+    result = cli("scan", "--format", "json")
+    assert (len(result.json["values"]), result.status) == (1, status)
+
+
 def test_a_policy_flags_only_the_values_that_no_target_has(cli, files):
     files(
         {
