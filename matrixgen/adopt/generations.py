@@ -35,14 +35,15 @@ _GENERATION = f"(?:{'|'.join(sorted(GENERATIONS))})"
 _NUMBERED = rf"{_GENERATION}([3-9][0-9]|1[0-2][0-9])"  # Kokkos's Volta70.
 _ENTRY = re.compile(rf"{_NUMBERED}|{_GENERATION}(?:\+te(?:gra|sla))?|[1-9][0-9]?\.[0-9][af]?(?:\+ptx)?")
 _RUN = re.compile(rf"(?<![\w./+-])(?:{_ENTRY.pattern})(?:[ \t;,\"']+(?:{_ENTRY.pattern}))*(?![\w/-]|\.\w)")
-_SWITCH = re.compile(rf"""\w*_arch_({_NUMBERED})(?=(?::bool)?["']?[=: ]+["']?(?:on|true|yes|1)\b)""")
+_SWITCH = re.compile(rf"""\b\w*_arch_({_NUMBERED})(?=(?::bool)?["']?[=: ]+["']?(?:on|true|yes|1)\b)""")
+_CUES = [re.compile(f"{name}(?<![a-z]{name})(?![a-z])") for name in GENERATIONS]
 _HOST_FIRST = re.compile(r"\w+,\Z")  # As in KOKKOS_ARCH = "SNB,Volta70".
 _LIST_WORDS = {"arch", "archs", "architecture", "architectures"}
 
 
 def named_lists(source: Source) -> Iterator[tuple[Value, re.Match[str]]]:
     """Each with its text in the file."""
-    if "arch" not in source.lowered or not any(name in source.lowered for name in GENERATIONS):
+    if "arch" not in source.lowered or not any(cue.search(source.lowered) for cue in _CUES):
         return
     for switch in _SWITCH.finditer(source.lowered):
         if not is_only_named(source, switch):

@@ -9,11 +9,9 @@ from matrixgen.render.sync.sources import Source, blanked
 _PYTHON_STRING = re.compile(
     r"""#.*|(?P<long>(?s:\"\"\"(?:[^\\"]++|\\.|"(?!""))*+\"\"\"|\'\'\'.*?\'\'\'))|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
 )
+_TEST_NAME = re.compile(r"def \w*?(?<![a-z])(?:self_?tests?|fake|mock|dummy|synthetic|fixture)(?![a-z])")
 # A script may test itself. The function ends at the next line that is indented no deeper, and is not its own `)`.
-_TEST_FUNCTION = re.compile(
-    r"^( *)def \w*?(?<![a-z])(?:self_?tests?|fake|mock|dummy|synthetic|fixture)(?![a-z]).*\n(?:\1[ )].*\n|[ \t]*\n)*",
-    re.MULTILINE,
-)
+_TEST_FUNCTION = re.compile(rf"^( *){_TEST_NAME.pattern}.*\n(?:\1[ )].*\n|[ \t]*\n)*", re.MULTILINE)
 _TEST_SCRIPT = re.compile(r".*\.(?:tests\.ps1|bats)", re.IGNORECASE)
 
 
@@ -27,7 +25,8 @@ def python_code(text: str) -> str:
         stands_alone = re.search(r"(?:\A|[^\s(\[,=+\\]\s*?\n)\s*[rRuU]?\Z", before)
         return blanked(string[0]) if stands_alone else string[0]
 
-    return _TEST_FUNCTION.sub(lambda function: blanked(function[0]), _PYTHON_STRING.sub(kept, text))
+    code = _PYTHON_STRING.sub(kept, text)
+    return _TEST_FUNCTION.sub(lambda function: blanked(function[0]), code) if _TEST_NAME.search(code) else code
 
 
 def is_made_up(source: Source, value: Value) -> bool:
