@@ -1,7 +1,7 @@
 """`scan --adopt`: which values follow the policy from now on, and why the others do not."""
 
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,10 +10,11 @@ from matrixgen.adopt.covering import Coverer, NewEntry, joined
 from matrixgen.adopt.draft import toml_value
 from matrixgen.adopt.inputs import read_source
 from matrixgen.adopt.judge import Judge
+from matrixgen.adopt.loaders import loader_names
 from matrixgen.adopt.mentions import mentions
 from matrixgen.adopt.scan import Scan
 from matrixgen.adopt.spots import Spot
-from matrixgen.adopt.tree import is_built_page, is_program, is_test, is_vendored
+from matrixgen.adopt.tree import is_built_page, is_program, is_test, is_vendored, without_excluded
 from matrixgen.adopt.values import Value
 from matrixgen.errors import BadValueError, InputError, Place
 from matrixgen.files.paths import project_path
@@ -63,7 +64,17 @@ def adopt(project: Project, found: Scan, root: Path) -> list[Adoption]:
         adoptions.append(adoption)
     if tables := [_assignments(one.file, entry) for one in adoptions for entry in one.entries]:
         add_tables(project, "sync", tables)
-    return adoptions
+    return [*adoptions, *_in_programs(project, found, root)]
+
+
+def _in_programs(project: Project, found: Scan, root: Path) -> Iterator[Adoption]:
+    """No entry is written for these, because a program may name a toolkit only to tell it from others."""
+    reason = "Your program names the toolkit here, so check after a bump that it still finds its libraries."
+    told = {(value.place.file, value.place.line) for value in found.values}
+    paths = without_excluded(root, list(found.paths), [project])
+    for value in loader_names(root, paths, [target.cuda for target in project.targets]):
+        if (value.place.file, value.place.line) not in told:
+            yield Adoption((root / value.place.file).relative_to(project.root).as_posix(), [(value, reason)])
 
 
 def _has_mentions(project: Project, root: Path, path: str) -> bool:

@@ -14,8 +14,8 @@ _MAJOR_IN_PACKAGE = re.compile(
 )
 _MAJOR_IN_TOOLKIT = re.compile(r"(?:/usr/local/cuda-|cuda-toolkit-|jax\[cuda)(1[0-9])(?![0-9]|[._-][0-9$%{*])")
 # The libraries whose file names carry the toolkit's major. cuFFT's and cuRAND's, for example, do not.
-_LIBRARY = r"(?:cudart|cublas(?:lt)?|nvrtc|nvjitlink)(?:64_|\.so\.)"
-_MAJOR_IN_LIBRARY = re.compile(rf"{_LIBRARY}(1[2-9])(?=0_0|[^0-9.]|\.d|\Z)")
+LIBRARY = r"(?:cudart|cublas(?:lt)?|nvrtc|nvjitlink)(?:64_|\.so\.)"
+_MAJOR_IN_LIBRARY = re.compile(rf"{LIBRARY}(1[2-9])(?=0_0|[^0-9.]|\.d|\Z)")
 _MAJOR_AS_SUFFIX = re.compile(r"""suffix["']? *[=:] *["']?-?cu(1[0-9])(?![\w.])""")
 _MAJOR_IN_CLASSIFIER = re.compile(r"cuda :: (1[0-9])(?![0-9.]| ::)")
 # NVIDIA's installer sets this variable, and Visual Studio finds the toolkit by it.
@@ -30,7 +30,7 @@ def find_followers(source: Source) -> Iterator[Value]:
         return
     patterns = [_MAJOR_IN_PACKAGE, _MAJOR_IN_TOOLKIT, _MAJOR_AS_SUFFIX, _MAJOR_IN_CLASSIFIER, _PATH_VARIABLE]
     # A file that names the libraries of several majors, as a repair step's exclusions do, serves them all.
-    if len(set(re.findall(rf"{_LIBRARY}(1[0-9])", source.lowered))) == 1:
+    if len(set(re.findall(rf"{LIBRARY}(1[0-9])", source.lowered))) == 1:
         patterns.append(_MAJOR_IN_LIBRARY)
     for match in (match for pattern in patterns for match in pattern.finditer(source.lowered)):
         if not is_message(source, match.start()):

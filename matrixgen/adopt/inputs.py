@@ -12,7 +12,7 @@ from matrixgen.render.sync.blocks import without_blocks
 from matrixgen.render.sync.sources import Source, syntax_of
 from matrixgen.units import MIB, format_size
 
-_LARGEST_FILE = 2 * MIB
+LARGEST_FILE = 2 * MIB
 _LARGEST_SETTINGS = MIB // 8  # Above this, a JSON file or one of an unknown kind is data.
 _HEAD = 512
 _CODE_OR_DATA = re.compile(
@@ -48,8 +48,8 @@ def read_source(root: Path, path: str) -> Source | None:
         syntax = syntax or syntax_of(path, head) or ("settings" if is_settings else "")
         if not syntax:
             return None
-        if status.st_size > _LARGEST_FILE:
-            raise OSError(f"larger than {format_size(_LARGEST_FILE)}")
+        if status.st_size > LARGEST_FILE:
+            raise OSError(f"larger than {format_size(LARGEST_FILE)}")
         data = stream.read()
     text = decode_loosely(data)
     # Alone, a carriage return ends a line only where nothing else does. Elsewhere it is a pasted progress bar.

@@ -50,6 +50,7 @@ _COMMENTS = {
     "xml": re.compile(r"(<!--.*?(?:-->|\Z))", re.DOTALL),
     "json": _SLASH_COMMENT,
     "groovy": _SLASH_COMMENT,
+    "c": _SLASH_COMMENT,
 }
 
 

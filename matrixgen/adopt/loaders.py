@@ -1,0 +1,63 @@
+"""Where a program looks for one toolkit by name. After a bump, its package still builds but does not load."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from matrixgen.adopt.followers import LIBRARY
+from matrixgen.adopt.inputs import LARGEST_FILE
+from matrixgen.adopt.made_up import python_code
+from matrixgen.adopt.messages import is_message
+from matrixgen.adopt.tree import is_program, is_test, is_vendored
+from matrixgen.adopt.values import Value
+from matrixgen.cuda.versions import Version
+from matrixgen.errors import InputError
+from matrixgen.files.text import decode_loosely, read_bytes
+from matrixgen.render.sync.sources import Source
+
+_C_LIKE = re.compile(r".*\.(?:[ch](?:c|pp|xx)?|cuh?|cs|fs|java|kt|scala|go|rs|swift|[cm]?[jt]s)", re.IGNORECASE)
+
+
+def loader_names(root: Path, paths: Iterable[str], toolkits: Collection[Version]) -> Iterator[Value]:
+    """One for each line."""
+    names = _names(toolkits)
+    for path in paths:
+        if not (_C_LIKE.fullmatch(path) or is_program(path)) or is_test(path) or is_vendored(path):
+            continue
+        text = _text(root / path)
+        lowered = text.lower()
+        if any(pattern.search(lowered) for _, pattern in names):
+            source = Source(path, "python", python_code(text)) if is_program(path) else Source(path, "c", text)
+            yield from _in_source(source, names)
+
+
+def _names(toolkits: Collection[Version]) -> list[tuple[Version, re.Pattern[str]]]:
+    """None has a space in it: `CUDA 12.8` is a message."""
+    patterns: list[tuple[Version, str]] = [
+        ((major, minor), rf"cu(?<![a-z]cu)(?:da(?:_path)?[-_/\\]*v?)?{major}[._-]?{minor}(?![0-9])")
+        for major, minor in sorted({toolkit[:2] for toolkit in toolkits})
+    ]
+    majors = {toolkit[0] for toolkit in toolkits}
+    # A program that ships for several majors names each of them on purpose.
+    if len(majors) == 1:
+        (major,) = majors
+        patterns.append(((major,), rf"{LIBRARY}{major}(?=0_0|[^0-9]|\Z)"))
+        patterns.append(((major,), rf"cu(?<![a-z]cu)(?:da[-_]?)?{major}(?![._-]?[0-9])"))
+    return [(version, re.compile(pattern)) for version, pattern in patterns]
+
+
+def _text(file: Path) -> str:
+    with suppress(InputError):
+        return "" if file.is_symlink() else decode_loosely(read_bytes(file, LARGEST_FILE))
+    return ""
+
+
+def _in_source(source: Source, names: Iterable[tuple[Version, re.Pattern[str]]]) -> Iterator[Value]:
+    by_line: dict[int, Value] = {}
+    for version, pattern in names:
+        for match in pattern.finditer(source.lowered):
+            line = source.line_at(match.start())
+            if line not in by_line and not is_message(source, match.start()):
+                by_line[line] = Value(source.place(line), "cuda", source.text[slice(*match.span())], version=version)
+    yield from (by_line[line] for line in sorted(by_line))
