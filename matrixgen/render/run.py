@@ -47,7 +47,7 @@ def doubts(projects: Sequence[Project], drifts: Sequence[Drift]) -> list[Problem
         return []
     from matrixgen.render.sync.edits import doubts_about
 
-    return doubts_about(projects, before)
+    return list(doubts_about(projects, before))
 
 
 def _edits(rendered: Rendered) -> dict[Project, dict[str, bytes]]:

@@ -234,3 +234,15 @@ def test_what_no_entry_can_reach_is_listed(cli, files, name, text, words):
     report = cli("scan", "--adopt", "--format", "json").json
     assert report["adopted"] == []
     assert words in report["left"][0]["reason"]
+
+
+@pytest.mark.parametrize(("tests", "warnings"), [("cu126", 1), ("cu126|cu128", 0), ("cu124", 0)])
+def test_a_script_that_picks_its_list_needs_a_branch_for_the_new_toolkit(cli, files, tests, warnings):
+    entries = (("a.sh", "CUDA_VERSION={cuda}"), ("b.sh", 'CUDAARCHS="{cmake_short_list}"'))
+    policy = POLICY + "".join(f"[[sync]]\npath = '{path}'\nline = '{line}'\n" for path, line in entries)
+    script = f'case $CU_VERSION in\n  {tests}) export CUDAARCHS="75-real;80-real;90";;\nesac\n'
+    files({"matrixgen.toml": policy.replace("12.6.3", "12.8.1"), "a.sh": "CUDA_VERSION=12.6.3\n", "b.sh": script})
+    result = cli("render")
+    assert (result.status, result.err.count("warning b.sh:2")) == (0, warnings)
+    assert result.err.count("tests for CUDA 12.6, and nothing in the file tests for 12.8") == warnings
+    assert cli("render").err == ""

@@ -1,13 +1,15 @@
 """What goes with a synced value elsewhere in its file, and would no longer fit once the value has moved."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from matrixgen.cuda.versions import Version, dotted
 from matrixgen.errors import Problem
 from matrixgen.render.sync.lists import SPELLINGS, items_of
 from matrixgen.render.sync.sites import Edit, Site, toolkit_pattern, with_edits
 from matrixgen.render.sync.sources import Source, blanked
+
+Move = tuple[Version, Version]  # The toolkit that a line has, and the one that it gets.
 
 _NEAR = 3  # Lines.
 # An installer's name has the version of the driver that it brings, which scripts keep in a variable of its own.
@@ -33,17 +35,25 @@ def number_beside(source: Source, line: int, name: str) -> tuple[int, str] | Non
     return None
 
 
-def doubtful_companions(source: Source, sites: Sequence[Site]) -> Iterator[Problem]:
-    """For the file before it is written. Each may be meant to stay, so none stops a bump."""
+def moves_of(sites: Iterable[Site]) -> set[Move]:
+    return {(site.old_cuda[:2], site.new_cuda[:2]) for site in sites if site.old_cuda and site.new_cuda}
+
+
+def doubtful_companions(source: Source, sites: Sequence[Site], departures: Iterable[Move]) -> Iterator[Problem]:
+    """For the file before it is written. Each may be meant to stay, so none stops a bump.
+
+    `departures` are the moves, in any file, of the toolkits that have left the policy.
+    """
     if source.syntax == "docs":
         return
-    moves = {(site.old_cuda[:2], site.new_cuda[:2]) for site in sites if site.old_cuda and site.new_cuda}
+    moves = moves_of(sites)
     for old, new in sorted(moves):
         if old[0] != new[0] and re.search(rf"(?i)(?<![a-z])cu(?:da|blas)?[-_.]?{old[0]}(?![0-9])", source.file):
             cause = f"this file is named after CUDA {old[0]}, and now holds CUDA {dotted(new)}"
             advice = "rename it, also in the `path` of its [[sync]] entries"
             first = min(site.span[0] for site in sites if site.old_cuda[:2] == old)
             yield Problem(cause, advice, source.place_at(first))
+    for old, new in sorted(moves.union(departures)):
         if len(old) == len(new) == 2 and all(old != kept for _, kept in moves):
             yield from _dead_conditions(source, old, new)
 

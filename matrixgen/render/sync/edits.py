@@ -13,7 +13,9 @@ from matrixgen.policy.project import Project
 from matrixgen.render.banner import MARK
 from matrixgen.render.manifest import MANIFEST
 from matrixgen.render.shadows import read_shadows
-from matrixgen.render.sync.entries import Entry, decoded, doubts, is_in, synced
+from matrixgen.render.sync.companions import doubtful_companions, moves_of
+from matrixgen.render.sync.entries import Entry, decoded, is_in, synced, with_sites
+from matrixgen.render.sync.stale import doubtful_remains
 from matrixgen.units import MIB
 
 _LARGEST_FILE = 4 * MIB
@@ -50,14 +52,22 @@ def read_edits(rendered: Mapping[Project, Collection[str]]) -> dict[Project, dic
     return edits
 
 
-def doubts_about(projects: Iterable[Project], before: Mapping[Path, bytes]) -> list[Problem]:
-    """`before` has what each file that changes held until now."""
+def doubts_about(projects: Collection[Project], before: Mapping[Path, bytes]) -> Iterator[Problem]:
+    """What the user should look at after the sync. `before` has what each file that changes held until now."""
     by_file: dict[Path, tuple[str, list[Entry]]] = {}
     for project in projects:
         for name, entries in entries_by_file(entries_of(project), project.root).items():
             by_file.setdefault(inside(project.root, name), (name, []))[1].extend(entries)
-    changed = ((before[path], entries, name) for path, (name, entries) in by_file.items() if path in before)
-    return [problem for data, entries, name in changed for problem in doubts(data, entries, name)]
+    changed = [with_sites(before[path], entries, name) for path, (name, entries) in by_file.items() if path in before]
+    toolkits = {target.cuda[:2] for project in projects for target in project.targets}
+    departures = {(old, new) for _, sites in changed for old, new in moves_of(sites) if old not in toolkits}
+    for source, sites in changed:
+        yield from doubtful_remains(source, sites)
+        yield from doubtful_companions(source, sites, departures)
+    # A script that picks a list by the toolkit needs a new branch, though none of its values changes.
+    for path, (name, _) in by_file.items():
+        if departures and path not in before:
+            yield from doubtful_companions(decoded(read_bytes(path, _LARGEST_FILE), name), (), departures)
 
 
 def entries_of(project: Project) -> list[Entry]:

@@ -12,7 +12,7 @@ from matrixgen.policy.adoption import Sync
 from matrixgen.policy.project import Project, Target
 from matrixgen.policy.variables import variables_of
 from matrixgen.render.sync.blocks import block_site
-from matrixgen.render.sync.companions import doubtful_companions, missing_flags
+from matrixgen.render.sync.companions import missing_flags
 from matrixgen.render.sync.contents import assignments, support_tables
 from matrixgen.render.sync.keys import key_site
 from matrixgen.render.sync.lines import Pattern, line_sites
@@ -20,7 +20,7 @@ from matrixgen.render.sync.lists import SPELLINGS, spelled_list
 from matrixgen.render.sync.safety import require_valid
 from matrixgen.render.sync.sites import Edit, NotInFileError, Site, with_edits
 from matrixgen.render.sync.sources import Source, syntax_of
-from matrixgen.render.sync.stale import doubtful_remains, stale_remains, wrong_major
+from matrixgen.render.sync.stale import stale_remains, wrong_major
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,11 +103,9 @@ def synced(data: bytes, entries: Sequence[Entry], file: str | None = None) -> by
     return result.text.encode(*_codec(data))
 
 
-def doubts(data: bytes, entries: Sequence[Entry], file: str) -> list[Problem]:
-    """What the user should look at once the entries have been applied to `data`."""
+def with_sites(data: bytes, entries: Sequence[Entry], file: str) -> tuple[Source, list[Site]]:
     source, found = _after_blocks(decoded(data, file), entries)
-    sites = [site for own in found.values() for site in own]
-    return [*doubtful_remains(source, sites), *doubtful_companions(source, sites)]
+    return source, [site for own in found.values() for site in own]
 
 
 def _after_blocks(source: Source, entries: Sequence[Entry]) -> tuple[Source, dict[Entry, list[Site]]]:
