@@ -8,13 +8,14 @@ from pathlib import Path
 from matrixgen.adopt.followers import LIBRARY
 from matrixgen.adopt.inputs import LARGEST_FILE
 from matrixgen.adopt.made_up import python_code
+from matrixgen.adopt.mentions import major_pattern, sole_major
 from matrixgen.adopt.messages import is_message
 from matrixgen.adopt.tree import is_program, is_test, is_vendored
 from matrixgen.adopt.values import Value
 from matrixgen.cuda.versions import Version
 from matrixgen.errors import InputError
 from matrixgen.files.text import decode_loosely, read_bytes
-from matrixgen.render.sync.sources import Source
+from matrixgen.render.sync.sources import Source, lower
 
 _C_LIKE = re.compile(r".*\.(?:[ch](?:c|pp|xx)?|cuh?|cs|fs|java|kt|scala|go|rs|swift|[cm]?[jt]s)", re.IGNORECASE)
 
@@ -26,7 +27,7 @@ def loader_names(root: Path, paths: Iterable[str], toolkits: Collection[Version]
         if not (_C_LIKE.fullmatch(path) or is_program(path)) or is_test(path) or is_vendored(path):
             continue
         text = _text(root / path)
-        lowered = text.lower()
+        lowered = lower(text)
         if any(pattern.search(lowered) for _, pattern in names):
             source = Source(path, "python", python_code(text)) if is_program(path) else Source(path, "c", text)
             yield from _in_source(source, names)
@@ -38,12 +39,9 @@ def _names(toolkits: Collection[Version]) -> list[tuple[Version, re.Pattern[str]
         ((major, minor), rf"cu(?<![a-z]cu)(?:da(?:_path)?[-_/\\]*v?)?{major}[._-]?{minor}(?![0-9])")
         for major, minor in sorted({toolkit[:2] for toolkit in toolkits})
     ]
-    majors = {toolkit[0] for toolkit in toolkits}
-    # A program that ships for several majors names each of them on purpose.
-    if len(majors) == 1:
-        (major,) = majors
+    if major := sole_major(toolkits):
         patterns.append(((major,), rf"{LIBRARY}{major}(?=0_0|[^0-9]|\Z)"))
-        patterns.append(((major,), rf"cu(?<![a-z]cu)(?:da[-_]?)?{major}(?![._-]?[0-9])"))
+        patterns.append(((major,), major_pattern(major)))
     return [(version, re.compile(pattern)) for version, pattern in patterns]
 
 

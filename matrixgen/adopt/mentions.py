@@ -26,6 +26,17 @@ _BOUND_AFTER = re.compile(
 )
 
 
+def sole_major(toolkits: Iterable[Version]) -> int | None:
+    """Where the policy has several majors, a name with one of them tells them apart, and stays."""
+    majors = {toolkit[0] for toolkit in toolkits}
+    return majors.pop() if len(majors) == 1 else None
+
+
+def major_pattern(major: int) -> str:
+    """A name with the major alone in lower case text, as in cuda12 or cu12."""
+    return rf"cu(?<![a-z]cu)(?:da[-_]?)?{major}(?![._-]?[0-9])"
+
+
 def _is_bound(source: Source, start: int, end: int) -> bool:
     line_start, line_end = source.span_of(source.line_at(start))
     before = lower(source.text[max(line_start, start - _NEAR) : start])
@@ -40,10 +51,8 @@ def mentions(source: Source, targets: Iterable[Target], synced: Collection[Span]
     toolkits = {target.cuda[:2] for target in targets}
     searches = [(toolkit, toolkit_pattern(toolkit)) for toolkit in sorted(toolkits)]
     searches += ((one, rf"major\W+{one[0]}\W+minor\W+{one[1]}\b") for one in sorted(toolkits))
-    majors = {toolkit[:1] for toolkit in toolkits}
-    # Where the policy has several majors, a name with one of them tells them apart, and stays.
-    if len(majors) == 1:
-        searches += ((major, rf"(?<![a-z])cu(?:da[-_]?)?{major[0]}(?![._-]?[0-9])") for major in majors)
+    if major := sole_major(toolkits):
+        searches.append(((major,), major_pattern(major)))
     text = lower(source.text)
     for toolkit, pattern in searches:
         spans = {
