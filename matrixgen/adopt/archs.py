@@ -10,6 +10,7 @@ from matrixgen.adopt.generations import GENERATIONS, named_lists
 from matrixgen.adopt.labels import Label, labels_at, words_of
 from matrixgen.adopt.messages import is_only_named
 from matrixgen.adopt.tables import Cell
+from matrixgen.adopt.tree import is_with_build_files
 from matrixgen.adopt.uses import has_uses, is_used_as
 from matrixgen.adopt.values import CMAKE_NAMES, TORCH_NAME, Value, continues, one_line
 from matrixgen.cuda.catalog import builtin
@@ -27,16 +28,19 @@ _RUN = re.compile(rf"(?=[1-9sc])(?<![\w.]){_WHOLE_ENTRY}(?:{_BETWEEN}{_WHOLE_ENT
 _ESCAPED_SEMICOLON = re.compile(ESCAPED_SEMICOLON)
 _ASIDE = re.compile(r" \((?<=[0-9af] \()[a-z][^()\n]{1,30}\)(?=,| and)")  # As in "7.5 (Turing), 8.0 (Ampere)".
 _MORE_NUMBERS = re.compile(r"[ \t;,\"']+[0-9]")
+_KEY_END = re.compile(r"""["']: """)
+_GENERATION_ROW = re.compile(rf"\|[ *]*(?:{'|'.join(sorted(GENERATIONS))})\b[^|]*\|[^=]*\Z")  # It describes those GPUs.
 _PTX_SPELLING = re.compile(r"-real|-virtual|\+ptx|compute_")
 
 _LIST_WORDS = {"archs", "arches", "architectures", "archlist", "capabilities", "ccs", "gencodes"}
-_ARCH_WORDS = _LIST_WORDS | {"arch", "architecture", "capability", "cc", "sm", "sms", "gencode"}
-_GPU_WORDS = {"cuda", "nvcc", "gpu", "gpus", "nvidia", "compute", "sm", "ptx"}
+_ARCH_WORDS = _LIST_WORDS | {"arch", "architecture", "capability", "cc", "sm", "sms", "gencode", "ccap"}
+_GPU_WORDS = {"cuda", "nvcc", "gpu", "gpus", "nvidia", "compute", "sm", "ptx", "ccap"}
 # With a word for GPUs, these name a list too: CUDA_TARGETS, GPU_COMPUTE_VER, CUDA_COMPUTE_CAP.
 _WEAK_WORDS = {"targets", "target", "cap", "caps", "compute", "generation", "level"}
 _OTHER_WORDS = {
     *("rocm", "musa", "hip", "amd", "amdgpu", "cpu", "osx", "python", "num", "count", "time"),
     *("min", "minimum", "max", "limit", "latest", "earliest", "lowest", "highest", "recommended"),
+    *("introduced", "since"),
 }
 _NAME_HINT = re.compile("|".join(["arch|capab|cc|sm|gencode|target|compute", *sorted(GENERATIONS)]))
 _APPENDS = re.compile(
@@ -127,6 +131,10 @@ def _in_text(source: Source, run: re.Match[str]) -> Value | None:
     label = next((label for label in labels if _is_named(source, label, entries)), None)
     if labels[0].compared or not (evident or label) or is_only_named(source, run):
         return None
+    if len(entries) == 1 and _KEY_END.match(source.code, run.end()):  # What follows describes that GPU.
+        return None
+    if not label and source.syntax == "docs" and _GENERATION_ROW.search(source.line_before(run.start()).lower()):
+        return None
     label = label or labels[0]
     # SM90 is how a sentence names a GPU. In a program, a sentence is a message and a decorator is a test.
     is_remark = source.syntax == "python" and _IN_SENTENCE.search(source.line_before(run.start()))
@@ -202,7 +210,7 @@ def _may_be_named(source: Source, run: re.Match[str], entries: list[str]) -> boo
     """A cheap test, because most numbers in a repository get this far."""
     if len(entries) == 1 and not _are_known(entries):
         return False
-    hint = _NAME_HINT.search(source.lowered, max(0, run.start() - _NAME_REACH), run.start())
+    hint = _NAME_HINT.search(source.lowered, max(0, run.start() - _NAME_REACH), run.end())
     return bool(hint or has_uses(source, "archs")) and not _MORE_NUMBERS.match(run.string, run.end())
 
 
@@ -213,6 +221,8 @@ def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
         return False  # GPU_ARCH_VERSION is a toolkit's.
     if label.assigned and is_used_as(source, label.name, "archs") and _are_mostly_known(entries):
         return True
+    if label.assigned and _is_spelled_for_build(source, label, entries):
+        return True
     is_weakly_named = any((words - {word}) & _GPU_WORDS for word in words & _WEAK_WORDS)
     if not (words & _ARCH_WORDS or is_weakly_named or _is_loosely_named(source, words, entries)):
         return False
@@ -222,6 +232,13 @@ def _is_named(source: Source, label: Label, entries: list[str]) -> bool:
         is_surely_list = words & _ARCH_WORDS and ("cuda" in words or (for_gpus and _are_mostly_known(entries)))
         return bool(is_surely_list) or _are_known(entries)
     return _is_one_named(source, label, entries[0])
+
+
+def _is_spelled_for_build(source: Source, label: Label, entries: list[str]) -> bool:
+    """Whatever an option or a build's variable is called, sm_80 in it is an architecture."""
+    is_setting = label.is_option or label.name.isupper() or "target" in label.words
+    is_spelled = all(entry.startswith("sm_") for entry in entries) or label.name in ("COMPUTE", "CCAP")
+    return is_setting and is_spelled and _are_known(entries) and (source.syntax != "python" or len(entries) > 1)
 
 
 def _is_one_named(source: Source, label: Label, entry: str) -> bool:
@@ -253,7 +270,8 @@ def _is_run_time_gpu(source: Source, label: Label, entries: list[str]) -> bool:
 def _describes_gpu(source: Source, label: Label) -> bool:
     """A record of a machine has `"compute_capability": "8.9"`. A build's variable is in capitals or says CUDA."""
     is_property = label.words <= {"compute", "capability", "sm", "gpu", "device"} and not label.name.isupper()
-    return is_property and not label.is_option and source.syntax in ("json", "docs", "powershell")
+    is_data = source.syntax in ("yaml", "toml") and not is_with_build_files(source.file)
+    return is_property and not label.is_option and (is_data or source.syntax in ("json", "docs", "powershell"))
 
 
 def _is_loosely_named(source: Source, words: frozenset[str], entries: list[str]) -> bool:
@@ -269,6 +287,8 @@ def _in_cell(source: Source, cell: Cell) -> Value | None:
         return None
     # A column of single capabilities describes GPUs, not builds.
     wanted = _LIST_WORDS | {"targets"} | (_ARCH_WORDS | {"gpus"} if len(entries) > 1 else set())
+    if len(entries) == 1 and entries[0].isdigit():  # Beside a word as wide as "capabilities", it may be any count.
+        wanted = wanted - {"capabilities", "targets"}
     if words_of(cell.row_heading) & GENERATIONS:  # The row describes that generation.
         return None
     for heading in (cell.heading, cell.row_heading):

@@ -16,6 +16,7 @@ _RIGHT_SIDE = re.compile(
     r"""(?:(?:[=!]=|=~|-eq|-ne|-like)\s+(?:["'][^"'\s]*|[\^*]*)|[=!]=["']|\[ [^]]* = ["']?|(?:^\s*|[;:] )assert[ (].*"""
     r"""|\s[<>]=? (?:[\w.]*\()?["']|\b(?:el)?if\b(?:(?!\bfor\b).)* in [(\[{][^)\]}]*"""
     r"""|(?:startswith|endswith|contains)\((?:[\w.]+, *|\((?:["'][\w.-]*["'], *)*)?["'][\w.-]*"""
+    r"""|\bsed\b.*[ "']s(?P<sign>[/|#@])(?:(?!(?P=sign)).)*"""
     r"""|\bgrep (?:-[\w-]* )*["']?[^"'|;&]*|\$\{\w+[#%/][^}]*|find_package\((?!.*exact)\w+ +"""
     r"""|\b\w*ver\w*_(?:[lg][te]|eq|less|greater|compare|cmp)\w*[ (:][^;&|)]*)\Z""",
     re.IGNORECASE,

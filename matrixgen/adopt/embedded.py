@@ -33,7 +33,7 @@ CUDNN_FOLDER = rf"cudnn[^\s\"']*(?:[/\\]| [\"'])(?:bin|lib|include|local_install
 _AFTER_CUDA = (
     rf"cuda(?<!jcuda)(?<!pycuda)(?:gl|packages|[-_]?(?:{_CUDA_PACKAGES}))?(?:[-_](?:dev|devel|static))?{_EXTRAS}"
     rf"(?: ?== ?|[-_:@=.]v?|[/\\]+v?|v|{_NO_IDENTIFIER}){_SPELLED}",
-    rf"cuda(?<=[/\\]cuda) ({VERSION})\.(?:props|targets|xml|\$)",
+    rf"cuda(?<=[/\\]cuda) ({VERSION})(?:\.(?:props|targets|xml|\$)|[/\\])",
     rf"cuda[-_]?(1[0-4][0-9]|9[0-2]|80){_END}",
     rf"cuda_(?:home|path|root|dir)[}}%][-/\\]v?({VERSION}){_END}",
     r"cuda-(1[1-9]0[0-9]0)(?![0-9])",
@@ -68,7 +68,7 @@ _PACKAGES = (
     r"(1(?<=[-_]1)[0-9]\.[0-9]\.[0-9])[-_][3-6][0-9]{2}\.[0-9]{2}",  # An installer's name goes on with its driver.
     rf"(?:{_PARTS}|visual_studio_integration)(?:_dev)?_({_MINOR}){_END}",
     rf"(?:runtime|{IN_STEP})(?<!pynvml)(?:[-_]cu1[0-9]|-dev|-static|_linux-\w+|_win-64)?"
-    rf" ?==? ?({_MINOR})(?![0-9])",
+    rf"(?: ?==? ?| = \"[~^=]*)({_MINOR})(?![0-9])",
     rf"(?:{IN_STEP}|_api|_crt|integration)-(?:linux|windows)-\w+-({_MINOR})\.[0-9.]+-archive",
 )
 _FILES = (
@@ -80,9 +80,10 @@ _FILES = (
     r"cudnn-((?:9|1[01])\.[0-9])-(?:linux|windows)",
 )
 _CUDNN = (
-    r"cudnn[0-9]?(?:[-_](?:dev|devel|headers|static|cuda-?1[0-9]|cu1[0-9]))*"
+    r"cudnn[0-9]?(?:[-_](?:dev|devel|headers|static|samples|cuda-?1[0-9]|cu1[0-9]))*"
     rf"(?:\s*==\s*|[-_=:@]|[/\\]+)?v?({VERSION}){_END}(?!-(?:linux|windows)-x64-v)",
     r"cudnn-[\w${}%.-]{1,60}?-v?([7-9](?:\.[0-9]+){2,3})",
+    r"cudnn[\w.-]* ([89](?:\.[0-9]+){3})_cuda1[0-9]",
     r"cudnn-cu[\w{}$]+==([89])\.\*",
     rf"cudnn[-_]?([7-9][0-9]{{1,2}}){_END}",
 )
@@ -103,13 +104,13 @@ _BY_SYNTAX = {
 }
 # A badge, a link to a page, a substitution in reST, and the output of `nvcc --version`. \0 stands for the version.
 _NO_SETTING = re.compile(
-    r"""(?:img\.shields\.io|docs\.nvidia\.com|/blog/|/[Hh]ow-[Tt]o-|/questions/|/blob/|\.html#"""
+    r"""(?:img\.shields\.io|docs\.nvidia\.com|\bblog/|/[Hh]ow-[Tt]o-|/questions/|/blob/|\.html#"""
     r"""|<img src=|!\[[^]]*\]\(|\)\]\()[^\s)]*\0"""
-    r"|\0[-0-9]*-download-archive|\0\S*\.pdf|\|\0_\w+\||Build \0|^CUDA Version \0"
+    r"|\0[-0-9]*-download-archive|\0\S*\.pdf|\|\0_\w+\||Build \0|\0\.r1[0-9]|^CUDA Version \0"
 )
 # The name of a script, a Dockerfile, a requirements file or a picture. What such a file installs is set inside it.
 _OF_SCRIPT = re.compile(
-    r"\0[\w.-]*(?:\.(?:sh|bash|bat|cmd|ps1|py|cu|cpp|cmake|svg|png)|[._][Dd]ockerfile)(?![\w/-]|\.\w)"
+    r"\0[\w.-]*(?:\.(?:sh|bash|bat|cmd|ps1|py|cu|cpp|cmake|md|rst|svg|png)|[._][Dd]ockerfile)(?![\w/-]|\.\w)"
     r"|Dockerfile[\w.-]*\0|requirement[\w.-]*\0[\w.-]*\.txt|\0[\w.-]*\.patch"
 )
 _INSTALLER = re.compile(r"-[0-9]+\.[0-9]+\.[0-9]+-[\w.-]*\0[\w.-]*\.sh")  # Another project's release, as a script.
@@ -131,6 +132,8 @@ def is_remark(source: Source, match: re.Match[str]) -> bool:
     is_of_script = _OF_SCRIPT.search(around) and not _INSTALLER.search(around)
     if is_compared(source, *match.span()) or is_of_script or _NO_SETTING.search(around):
         return True
+    if "@" in match[0] and after.startswith(":"):  # Spack's range, as in cuda@11.0:12.9.
+        return True
     if "==" in match[0] and re.search(r"\b(?:el)?if\b|\[\[|\$\{\{|\$\{?\Z", statement(before)):
         return True
     if words_of(re.split(r"\W", before)[-1]) & BOUND_WORDS:  # As in MIN_CUDA_VERSION=12.4.
@@ -139,11 +142,11 @@ def is_remark(source: Source, match: re.Match[str]) -> bool:
 
 
 def _is_word_of_sentence(source: Source, match: re.Match[str]) -> bool:
-    """As in "built with CUDA12.8" and "the cu128 wheel"."""
-    before, after = source.line_before(match.start()), source.code[match.end() : match.end() + 2]
+    """As in "built with CUDA12.8" and "on cu128 it fails". "The cu128 index" names a thing to install from."""
+    before, after = source.line_before(match.start()), source.code[match.end() : match.end() + 10]
     text = source.code[slice(*match.span())]
     if re.search(r"(?:^|\s)[A-Za-z]+ \Z", before) and re.match(r"cu[0-9]+ [a-z]", match[0] + after):
-        return True
+        return not re.match(r" (?:wheel|index|channel|extra)", after)
     if not re.fullmatch(r"(?i)cud(?:a|nn)-?[0-9]+\.[0-9]", text) or re.search(r"(?a)[\w`=:.+-]\Z|[a-z]/\Z", before):
         return False
     return not text.islower() or bool(_PROSE.search(before) and before.count("`") % 2 == 0)

@@ -55,7 +55,7 @@ def named_lists(source: Source) -> Iterator[tuple[Value, re.Match[str]]]:
         labels = labels_at(source, run.start() - (len(host[0]) if host else 0))
         # `architecture: Ampere` describes a GPU.
         for label in (one for one in labels if one.assigned and one.words & _LIST_WORDS):
-            is_for_build = label.words & {"cuda", "nvcc"} or re.search(_NUMBERED, run[0])
+            is_for_build = label.words & {"cuda", "nvcc"} or label.name == "GPU_ARCH" or re.search(_NUMBERED, run[0])
             if is_for_build and not label.words & BOUND_WORDS:
                 yield _value(source, run.span(), label.name), run
                 break

@@ -9,10 +9,16 @@ from matrixgen.render.sync.sources import Source
 _CHOICES = r"""[\w.*"'-]*+(?: *\| *[\w.*"'-]+)*"""
 # In each pattern, \0 stands for the name. The first three hold in any file, since a page may have commands too.
 _JUMP = r"(?i:\bgoto +:?|\bcall +:)\0"
-_MAKE_GOAL = r"(?:(?:^|[;&:`$]|\bRUN|\bsudo)[\s@-]*(?:\w+=\S* +)*make|\$[({]MAKE[)}])(?: +(?:-C +)?[\w$()=./-]+)*? +\0"
+_MAKE_GOAL = (
+    r"(?:(?:^|[;&:`$]|\bRUN|\bsudo)[\s@-]*(?:\w+=\S* +)*(?:make|just)|\$[({]MAKE[)}])(?: +(?:-C +)?[\w$()=./-]+)*? +\0"
+)
 _CASE = rf"""(?:;[;&]|\bcase .+ in)[\s\\]*\(?(?:{_CHOICES} *\| *)?["'*]*\0{_CHOICES}\)"""
 _GIT_REF = r"\buses: (?!docker:)\S*\0|^\s*(?:ref|branch): \S*\0|\.git@\S*\0"
 _BAZEL_CONFIG = r"^(?:build|common|test|run):\0|--config[= ]\0(?!/)"
+_BAKE_TARGET = r"\bbuildx bake (?:[\w./-]+ )*\0(?!\S)"
+# The label of a CI machine. Some machine must have it, so it cannot follow a bump.
+_RUNNER = r"""(?i:\b(?:runs[-_]on|runners?(?:[-_]?labels?)?))["']?:[\w\s"',.[-]*\0"""
+_KEPT_ELSEWHERE = re.compile(f"{_GIT_REF}|{_BAZEL_CONFIG}|{_BAKE_TARGET}|{_RUNNER}")
 _FUNCTION = r"\bfunction +\0|^\s*\0 *\(\)"
 _DEFINITIONS = {
     "batch": r"^\s*:\0",
@@ -21,19 +27,20 @@ _DEFINITIONS = {
     "yaml": rf"{_FUNCTION}|^[\s-]*stage: *\0\s*$",
     "cmake": r"(?i:\b(?:function|macro|add_custom_target)) *\( *\0",
     "groovy": r"\b(?:def|void) +\0 *\(",
-    "make": r"^(?:[\w.-]+ +)*\0(?: +[\w.-]+)* *:(?!:?=)",
+    "make": r"^(?:[\w.-]+ +)*\0(?: +[*+$]?[\w.-]+)* *:(?!:?=)",
+    "settings": r'^(?:target|group|variable) +"\0"',  # Docker's bake files.
 }
 _USES = {
     "powershell": r"""(?:^|[{}])\s*["']\0["'] *\{""",
     "docker": r"(?i:^FROM .* AS )\0|--from=\0(?![:/])",
-    "groovy": r"""\bcase +["']\0|\bstage *\(["'][\w ]*\0""",
+    "groovy": r"""\bcase +["']\0|\b(?:stage *\(|parallel )["'][\w :]*\0""",
     "python": r"""^\s*case [\w.|"' ]*\0""",
     "make": r"^\.PHONY *:.*\0",
 }
 # Where a name that the file defines is called. As an argument, the same word may well be a value.
 _CALL = r"(?:^|[;&|{(]|\b(?:then|else|do|run:))\s*\0"
-_PREREQUISITE = r"^\S[^=]*:[^=]*\0"
-_JOB_REFERENCES = {"needs", "dependsOn", "extends", "job", "branches"}
+_REFERENCES = {"make": r"^\S[^=]*:[^=]*\0", "settings": r'(?:^|[\[,])\s*"\0"'}
+_JOB_REFERENCES = {"needs", "dependsOn", "extends", "job", "branches", "runs-on", "runner_labels"}
 _ARCHIVE = re.compile(r"\.[a-z]{2}\w*\Z")
 
 
@@ -44,7 +51,7 @@ def is_place_name(source: Source, start: int, end: int) -> bool:
     head, tail = re.split(r"[^\w.-]", before)[-1], re.split(r"[^\w.-]", after)[0]
     name = head + source.code[start:end] + tail
     line = before.removesuffix(head)[-200:] + "\0" + after.removeprefix(tail)
-    if re.search(r"\b(?:steps|needs)\.", head) or re.search(f"{_GIT_REF}|{_BAZEL_CONFIG}", line):
+    if re.search(r"\b(?:steps|needs)\.", head) or _KEPT_ELSEWHERE.search(line):
         return True
     if source.syntax == "yaml" and _is_job(source, start, line):
         return True
@@ -59,7 +66,7 @@ def is_place_name(source: Source, start: int, end: int) -> bool:
         return True
     if source.syntax == "yaml" and re.match(r"""[\s-]*id: *["']?\0""", line):
         return re.findall(r"(?m)^\s*(steps|matrix):", source.code[:start])[-1:] == ["steps"]
-    if not definition or not re.search(_PREREQUISITE if source.syntax == "make" else _CALL, line):
+    if not definition or not re.search(_REFERENCES.get(source.syntax, _CALL), line):
         return False
     return bool(re.search(definition.replace(r"\0", rf"{re.escape(name)}(?![\w.-])"), source.code, re.MULTILINE))
 
@@ -78,12 +85,17 @@ def is_identifier(source: Source, start: int, end: int) -> bool:
     before, text, after = source.line_before(start), source.lowered[start:end], source.code[end : end + 80]
     if "." in text or (before + text).lower().rstrip("0123456789_").endswith("cuda_path_v"):
         return False
+    if re.search(r"(?<![\w/.-])[A-Z][A-Z0-9_]*_\Z", before) and source.code[start:end].isupper():
+        return True
     if source.syntax == "python":
         return "-" not in text and len(re.findall("[\"']", before)) % 2 == 0 and not re.search(r"[/+=-]\Z", before)
     opens_line = re.fullmatch(r"\s*(?:(?:export|set|ARG|ENV) )?[\w-]*", before)
     is_variable = (source.syntax == "toml" or "-" not in before + text) and re.match(
         r"(?:\w*|[\w-]* )(?: *[:?+]?=(?!=)|\(\))", after
     )
+    word = re.split(r"\W", before)[-1] + source.code[start:end] + re.split(r"\W", after)[0]
+    if source.file.endswith("justfile") and re.search(rf"(?m)^{re.escape(word)} *:=", source.code):  # It needs no $.
+        return True
     is_defined = opens_line and (is_variable or re.match(r"[\w-]*:\s", after))
     is_read = re.search(
         r"(?:\$[{(]?|%(?!2[Bb])|\b(?:inputs|needs|steps|outputs|env|matrix|vars)\.)\w[\w-]*\Z", f"{before}x"

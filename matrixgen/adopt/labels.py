@@ -24,8 +24,8 @@ _ASSIGNMENT = re.compile(
     r"""[ \t{%-]*(?:(?:export|local|set|ENV|ARG)[ (]+)?["'$]?([\w:.-]*\w)["']?[ \t]*(?:[?:+]?=|: | "(?=\$))"""
 )
 _ALTERNATIVE = re.compile(
-    r"""(?:\|\||&&|\?|\belse|\bor|["'] :|:-|get(?:env)?\([^()]*,|\$\((?:or|if) \S+,|\| *default\("""
-    r"""|[= ]"?[$%!]\{?(?:env:)?\w+[}%!]?[;, ])"""
+    r"""(?:\|\|(?: echo)?|&&|\?|\belse|(?:\belse|\)) \{|\bor|["'] :|:-|get(?:env)?\([^()]*,"""
+    r"""|\$\((?:or|if) \S+,|\| *default\(|[= ]"?[$%!]\{?(?:env:)?\w+[}%!]?[;, ])"""
     r"""[ \t]*(?:fromJSON\('\[)?["']?\Z"""
 )
 # An entry of a JSON object or an inline table, as in `"features/cuda:1": {"version": "12.8"}`.
@@ -40,6 +40,7 @@ _WRAPPER = re.compile(
 _ROW = re.compile(r"""\s*\[?["'][0-9.]+["']\]? ?[=:] ?["']""")
 _TABLE = re.compile(r"(\w+) ?= ?@?[({][^(){}]*\Z")
 _LIST_ITEM = re.compile(r"(?im)^\s*[-*+] [*`]*((?:\w+ ){1,2}version)[*`]*:[*` ]*\Z")  # As in "- CUDA version: 12.8".
+_TOLD = re.compile(r"`(\w+)` (?:is )?(?:set |defaults )?to `\Z")  # As in "set `CUDA_VERSION` to `12.8`".
 _LOOP = re.compile(r"""\bfor(?:each)? \(?\$?(\w+) in [@("']*\Z""")
 _MESON_DEFAULT = re.compile(r"\boption\(\s*'([\w-]+)'(?:'[^']*'|[^()'])*\bvalue\s*:[\s\[']*\Z")
 _OWNERS = {
@@ -70,7 +71,7 @@ def words_of(name: str) -> frozenset[str]:
 def labels_at(source: Source, offset: int) -> list[Label]:
     """The nearest name, and then that of the assignment in which the value is one alternative."""
     line = source.line_before(offset)
-    assignment = _ALTERNATIVE.search(line[-120:]) and _ASSIGNMENT.match(statement(line))
+    assignment = _ALTERNATIVE.search(line[-120:]) and _ASSIGNMENT.match(line if " = if" in line else statement(line))
     outer = [Label(assignment[1].rpartition(":")[2], assigned=True)] if assignment else []
     if outer and outer[0].name in _YAML_HOLDERS:
         outer = [Label(_yaml_owner(source.code[max(0, offset - REACH) : offset]), assigned=True)]
@@ -83,6 +84,8 @@ def labels_at(source: Source, offset: int) -> list[Label]:
 
 def _nearest(source: Source, offset: int) -> Label:
     before = _WRAPPER.sub("", source.code[max(0, offset - REACH) : offset])
+    if source.syntax == "docs" and (told := _TOLD.search(before[-80:])):
+        return Label(told[1], assigned=True)
     if source.syntax != "python" and (loop := _LOOP.search(before[-80:])):
         return Label(loop[1], assigned=True)
     if source.syntax == "settings" and (option := _MESON_DEFAULT.search(before)):
@@ -102,7 +105,7 @@ def _nearest(source: Source, offset: int) -> Label:
         return Label()
     if (owner := _owner(source.syntax, name, before, end)) is not None:
         return Label(owner, assigned=True)
-    if lead.endswith("-"):
+    if re.search(r"(?<![0-9])-\Z", lead):
         return Label(name.removeprefix("D"), assigned=True, is_option=True)
     # set(archs 80), ENV CUDA_ARCHS 80 and getenv("CUDA_ARCHS", "80") assign without a sign.
     is_set = lead.lower().rstrip("({ \t\n").endswith(("set", "append", "insert", "env", "arg", "-name"))

@@ -32,6 +32,7 @@ _OPEN_CALL = re.compile(
 # A here-document that goes to the terminal, and a script's help in a variable.
 _SHOWN_BLOCK = re.compile(
     r"""^[ \t]*cat (?:>&2 )?<<-? ?["']?(\w+)["']?(?: >&2)?[ \t]*\n.*?^[ \t]*\1\b"""
+    r"""|^[ \t]*(?:Write-(?:Host|Output) )?@["']\n.*?^["']@(?! *[|>])"""
     r"""|^[ \t]*(?:die|fail|error|warn) "[^"\n]*\n[^"]*\""""
     r"""|^[ \t]*\w*(?i:help|usage)\w*="(?:[^"\\]|\\.)*+\""""
     r'''|^[ \t]*\w*(?i:help|usage|epilog|examples)[^\n=]*= ?f?""".*?"""''',
@@ -48,7 +49,7 @@ _PASTED = re.compile(
     r"|.*Driver Version: |\s*Requirement already satisfied|\s*\[?20[0-9-]{6,8}[ T][0-9]{2}:[0-9]{2}"
 )
 # An installed version, as in `torch 2.6.0+cu126`, and a field of a program's JSON answer.
-_PRINTED_VALUE = re.compile(r"""^\s*(?:[\w-]+ +|')?[0-9][\w.]*\+\Z|^\s*"[a-z_]+": "\Z""")
+_PRINTED_VALUE = re.compile(r"""(?<![\w=./@-])(?<!== )[0-9][\w.]*\+\Z|^\s*"[a-z_]+": "\Z""")
 
 
 def is_only_named(source: Source, match: re.Match[str]) -> bool:
@@ -62,11 +63,13 @@ def is_message(source: Source, offset: int) -> bool:
     if source.syntax == "docs":
         is_pasted = _PASTED.match(source.code, *source.span_of(source.line_at(offset)))
         return bool(is_pasted or _PRINTED_VALUE.search(before))
-    if source.syntax in ("shell", "python") and bisect(_shown_edges(source), offset) % 2:
+    if source.syntax in ("shell", "python", "powershell") and bisect(_shown_edges(source), offset) % 2:
         return True
     if source.syntax == "cmake" and _CACHE_HELP.search(source.code, max(0, offset - REACH), offset):
         return True
     if source.syntax == "yaml" and _is_yaml_prose(source, offset):
+        return True
+    if "GITHUB_STEP_SUMMARY" in line:
         return True
     if _OUTPUT.search(line):
         return False

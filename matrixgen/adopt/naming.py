@@ -18,14 +18,14 @@ _PLAIN_WORDS = {
     *("conda", "override", "nodot", "num", "number", "suffix", "variant", "index", "int", "torch", "pytorch"),
     *("prev", "previous", "current", "next", "latest", "stable", "old", "new"),
 }
-_ARCH_WORDS = {"arch", "archs", "architectures", "compute", "capability", "capabilities", "gencode", "sm", "cc"}
+_ARCH_WORDS = {"arch", "archs", "architectures", "compute", "capability", "capabilities", "gencode", "sm", "cc", "ccap"}
 _OTHER_PROGRAMS = {
     *("driver", "umd", "python", "gcc", "gnu", "libgcc", "libstdcxx", "frontend", "standard", "host", "clang", "nccl"),
     *("tensorrt", "bindings", "core", "samples", "cmake", "ubuntu", "cutlass", "node", "xcode", "macos", "fmt"),
     *("pillow", "managed"),
 }
 _COUNT_WORDS = {"threads", "thread", "block", "blocks", "size", "count", "limit", "mem", "memory", "batch", "jobs"}
-_PART_WORDS = frozenset(IN_STEP.split("|"))
+_PART_WORDS = frozenset(IN_STEP.split("|")) | {"libcublas"}
 # PyTorch's shared workflows call the toolkit so.
 _TORCH_NAMES = ({"gpu", "arch", "version"}, {"cuda", "arch", "version"})
 # The catalog starts at CUDA 11, and older scripts are still about.

@@ -1,6 +1,7 @@
 """Find the CUDA and cuDNN versions that a file sets. Bounds and comparisons set nothing, so they are left out."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -34,6 +35,9 @@ _SENTENCE = re.compile(r"(?:\b[A-Za-z]+ ){2}[a-z]+ [a-z]+")
 _MEASUREMENT = re.compile(
     r"(?i)~?[0-9.]*[0-9] ?(?:[num\N{MICRO SIGN}]?s\b|[x\N{MULTIPLICATION SIGN}%]|[KMGT]i?B|\w+/s|fps)"
 )
+_NUMBER = re.compile(r"[0-9][0-9,]*(?:\.[0-9]+)?")
+_OLD = re.compile(r"[5-9](?:\.[0-9]+)?|1[0-3]")  # An early toolkit, a cuDNN or a major.
+_LOOSE = re.compile(r"\.[xX]\b| ?[-~\N{EN DASH}] ?[0-9]+\.")  # After a version, as in 12.x and 11.1 - 12.6.
 _SCRIPT_CALL = re.compile(r"""\b[\w-]+\.(?:sh|bat|cmd|ps1)((?: +(?:\$\{\{.*?\}\}|["']?[\w$%{][\w.$%{}]*["']?))+)""")
 _ARGUMENT = re.compile(r"""(?<=[ "'])1[0-9]\.[0-9](?:\.[0-9])?(?![\w.-])""")
 _RELEASE = re.compile(r"1(?<![\w.]1)[0-9]\.[0-9]\.[0-9](?![0-9+]|\.[0-9])")
@@ -87,7 +91,8 @@ def find_pins(source: Source, cells: Sequence[Cell]) -> Iterator[Value]:
 
 
 def _in_cells(cells: Sequence[Cell]) -> Iterator[_Mention]:
-    for cell in cells:
+    measured = _measured_columns(cells)
+    for cell in (cell for cell in cells if cell.heading not in measured):
         is_limit = _RANGE.search(cell.text) or BOUND.search(cell.text) or words_of(cell.heading) & BOUND_WORDS
         if is_limit or _MEASUREMENT.match(cell.text) or _SENTENCE.search(cell.text):
             continue
@@ -100,6 +105,14 @@ def _in_cells(cells: Sequence[Cell]) -> Iterator[_Mention]:
                     line = cell.line + cell.text.partition(item)[0].count("\n")
                     yield _Mention(line, kind, item, one_line(heading), in_table=True)
                     break
+
+
+def _measured_columns(cells: Sequence[Cell]) -> set[str]:
+    """A column headed CUDA may hold timings, of which a few look like versions by chance."""
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell.text) and "cud" in cell.heading.lower()]
+    counts = Counter(cell.heading for cell in numbers)
+    odd = Counter(cell.heading for cell in numbers if not is_toolkit(cell.text) and not _OLD.fullmatch(cell.text))
+    return {heading for heading in odd if odd[heading] * 3 >= counts[heading]}
 
 
 def _sets(source: Source, label: Label) -> bool:
@@ -115,6 +128,8 @@ def _named(source: Source) -> Iterator[_Mention]:
         if is_bare and not _BARE_IN_PYTHON.search(source.line_before(run.start())):
             continue
         if not _may_be_named(source, run, has_dot or is_quoted):
+            continue
+        if source.syntax == "docs" and _LOOSE.match(source.code, run.end()):
             continue
         labels = labels_at(source, run.start())
         if labels[0].compared or is_remark(source, run):
@@ -215,4 +230,5 @@ def _is_near_cuda(source: Source, offset: int) -> bool:
         before = source.line_before(offset).lower()
     else:
         before = " ".join(source.lowered[max(0, offset - REACH) : offset].split())[-_NEAR:]
+    before = re.sub(r"cuda[-_](?:python|bindings|core)", "", before)  # These have releases of their own.
     return "cuda" in before or "cuda" in source.file.lower().rpartition("/")[2]

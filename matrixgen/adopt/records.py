@@ -9,11 +9,17 @@ from matrixgen.adopt.tree import is_with_build_files
 _HISTORY = re.compile(
     r"(?:.*/)?(?:change(?:s|[-_]?logs?)|history|news|release[-_]?notes|whats[-_]?new|migration[-_]?notes)"
     r"(?:(?:[-_.][^/]*)?\.(?:mdx?|rst|txt)|(?:\.d)?/.*\.(?:mdx?|rst))?"
+    r"|.*(?:[-_]|work|dev)log\.(?:mdx?|rst|txt)"
     r"|(?:.*/)?(?:\.changes(?:et)?|blogs?|_posts)/.*\.(?:mdx?|rst)|\.github/issue_template/.*|.*\.(?:deps|assets)\.json"
     r"|(?!\.github/)(?:.*[-._/])?lock(?:ed)?(?:[-._][\w.-]*)?\.(?:json|ya?ml|txt)"
 )
+# What CMake, pip and the trackers of experiments write, and some projects commit.
+_BY_TOOL = re.compile(
+    r"(?:^|/)(?:cmakefiles|[^/]*\.(?:egg|dist)-info|conda-meta|wandb|mlruns|\.hydra|\.ipynb_checkpoints)/"
+    r"|(?:^|/)(?:cmakecache\.txt|cmake_install\.cmake|compile_commands\.json|(?:build|rules)\.ninja)$"
+)
 _DATED = re.compile(r"(?<![0-9])20[12][0-9]([-_]?)(?:0[1-9]|1[0-2])\1[0-3][0-9](?![0-9])")
-_RESULT_FOLDERS = "results?|logs?|outputs?|reports?|receipts|evidence"
+_RESULT_FOLDERS = r"results?|logs?|outputs?|reports?|receipts|evidence|(?:\w+[-_])?runs"
 _RESULTS = re.compile(rf"(?:^|/)(?:{_RESULT_FOLDERS})/")
 _MADE_UP = re.compile(r"(?:^|/)(?:fixtures|test_?data|_*snapshots_*|goldens?)/")
 _DATA = re.compile(
@@ -28,7 +34,11 @@ _MOST_JSON_VALUES = 30
 
 def is_record(path: str, syntax: str) -> bool:
     lowered = path.lower()
-    if _HISTORY.fullmatch(lowered):
+    if _HISTORY.fullmatch(lowered) or _BY_TOOL.search(lowered):
+        return True
+    if syntax in ("", "settings", "yaml") and _DATED.search(path.rpartition("/")[0]):
+        return True
+    if not syntax and lowered.endswith(".txt") and is_about_past_run(path):
         return True
     if syntax in ("json", "docs", "") and (_RESULTS.search(lowered) or _MADE_UP.search(lowered)):
         return True

@@ -135,5 +135,5 @@ def test_an_appended_list_that_is_not_always_the_policys_is_left(bump, tmp_path,
 
 
 def test_a_tag_in_a_sentence_is_no_value(cli, files):
-    files({"README.md": "To build a cu126 wheel:\n\n    pip install -i https://example.com/cu126\n"})
+    files({"README.md": "On cu126 you need this:\n\n    pip install -i https://example.com/cu126\n"})
     assert [value["line"] for value in cli("scan", "--format", "json").json["values"]] == [3]
