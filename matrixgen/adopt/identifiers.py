@@ -14,11 +14,12 @@ _MAKE_GOAL = (
 )
 _CASE = rf"""(?:;[;&]|\bcase .+ in)[\s\\]*\(?(?:{_CHOICES} *\| *)?["'*]*\0{_CHOICES}\)"""
 _GIT_REF = r"\buses: (?!docker:)\S*\0|^\s*(?:ref|branch): \S*\0|\.git@\S*\0"
+_REPOSITORY = r"\bgit(?:hub|lab)\.com[/:](?:[\w.-]+/)?\0"
 _BAZEL_CONFIG = r"^(?:build|common|test|run):\0|--config[= ]\0(?!/)"
 _BAKE_TARGET = r"\bbuildx bake (?:[\w./-]+ )*\0(?!\S)"
 # The label of a CI machine. Some machine must have it, so it cannot follow a bump.
 _RUNNER = r"""(?i:\b(?:runs[-_]on|runners?(?:[-_]?labels?)?))["']?:[\w\s"',.[-]*\0"""
-_KEPT_ELSEWHERE = re.compile(f"{_GIT_REF}|{_BAZEL_CONFIG}|{_BAKE_TARGET}|{_RUNNER}")
+_KEPT_ELSEWHERE = re.compile(f"{_GIT_REF}|{_REPOSITORY}|{_BAZEL_CONFIG}|{_BAKE_TARGET}|{_RUNNER}")
 _FUNCTION = r"\bfunction +\0|^\s*\0 *\(\)"
 _DEFINITIONS = {
     "batch": r"^\s*:\0",

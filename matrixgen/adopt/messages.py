@@ -49,7 +49,7 @@ _PASTED = re.compile(
     r"|.*Driver Version: |\s*Requirement already satisfied|\s*\[?20[0-9-]{6,8}[ T][0-9]{2}:[0-9]{2}"
 )
 # An installed version, as in `torch 2.6.0+cu126`, and a field of a program's JSON answer.
-_PRINTED_VALUE = re.compile(r"""(?<![\w=./@-])(?<!== )[0-9][\w.]*\+\Z|^\s*"[a-z_]+": "\Z""")
+_PRINTED_VALUE = re.compile(r"""(?<![\w=./@-])(?<![=|] )[0-9][\w.]*\+\Z|^\s*"[a-z_]+": "\Z""")
 
 
 def is_only_named(source: Source, match: re.Match[str]) -> bool:

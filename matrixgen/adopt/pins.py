@@ -138,7 +138,8 @@ def _named(source: Source) -> Iterator[_Mention]:
         follows_number = re.search(r"[0-9][ ,;]+\Z", source.line_before(run.start()))
         is_evident = _are_toolkits([item[0] for item in items]) and not (follows_number or is_for_other(labels[0].name))
         is_plain_setting = source.syntax != "python" and run[0] not in _ROUND_NUMBERS
-        is_setting = source.syntax != "docs" and (is_quoted or is_plain_setting)
+        is_in_sentence = source.syntax == "docs" and not labels[0].name.endswith("_VERSION")
+        is_setting = not is_in_sentence and (is_quoted or is_plain_setting)
         names = [label.name for label in labels if _sets(source, label)]
         for item in (item for item in items if not _is_part_of_name(source, item)):
             found = [(kind, name) for name in names if (kind := kind_of(name, item[0], is_setting))]

@@ -4,6 +4,7 @@ import pytest
 
 from matrixgen.adopt.scan import scan
 from tests.adopt.test_remarks import found
+from tests.conftest import BASE
 
 BAKE = """\
 variable "ARCHS_CU129" {}
@@ -64,6 +65,9 @@ def test_what_a_tool_wrote_or_a_machine_had_is_not_read(files, tmp_path, name, t
         ("a.md", "- CUDA: 12.x\n- CUDA version: 11.1 - 12.x\n\nInstall from the cu128 index."),
         ("a.md", "Seen with PyTorch 2.4.1+cu124. Run `pip install torch==2.8.0+cu128`."),
         ("a.md", "Build: `cuda_12.4.r12.4/compiler.34097967_0`. See [this](on-cuda-12.6.md). `CUDA_VERSION=12.8`"),
+        ("a.md", "| Library | Version |\n|-|-|\n| PyTorch | 2.8.0+cu128 |"),
+        ("a.md", "```\nDEMO_CUDA_VERSION=12080 make\n```"),
+        ("a.sh", "get https://github.com/me/app-cu126/releases/download/v1/app-cu128.zip"),
         ("pyproject.toml", 'nvidia-cuda-nvcc-cu12 = "~12.8.93"'),
         ("Dockerfile", "ENV NV_LIBCUBLAS_DEV_VERSION 12.8.4.1-1"),
         ("a.nix", 'pname = "cuda-python";\nversion = "12.6.2";\nkit = "a-cu128";'),
@@ -91,3 +95,21 @@ def test_only_the_toolkit_that_is_chosen_counts(file, text):
 )
 def test_a_list_is_what_something_is_compiled_for(file, text, expected):
     assert found(file, text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "tag"),
+    [
+        ("runs-on: gpu-cu128\nrun: git clone https://github.com/me/app-cu128\ncontainer: app:{}\n", 0, "cu129"),
+        ("run: get https://github.com/me/app-cu128/raw/main/app-{}.zip\n", 2, "cu128"),
+    ],
+)
+def test_a_bump_never_renames_a_runner_or_a_repository(files, cli, tmp_path, text, status, tag):
+    """Where such a name shares its line with a value, the bump stops and leaves the line to its owner."""
+    files({"matrixgen.toml": BASE, "ci.yml": text.format("cu128")})
+    assert cli("scan", "--adopt").status == 0
+    policy = tmp_path / "matrixgen.toml"
+    policy.write_text(policy.read_text().replace('["12.8.1"]', '["12.9.1"]'))
+    result = cli("render")
+    assert (result.status, (tmp_path / "ci.yml").read_text()) == (status, text.format(tag)), result.text
+    assert ("change this line by hand" in result.text) == bool(status)
