@@ -5,6 +5,9 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 BIN := $(VENV)/bin
 CREATE = $(CONDA) create --quiet --yes --override-channels --channel conda-forge --prefix $(abspath $(@D))
 export MATRIXGEN_TEST_TOOLS := $(abspath $(TOOLS))
+# The tests start Python and pip thousands of times. So a module is compiled when it is first imported, and then kept.
+export PIP_COMPILE := 0
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: render test test-act test-downloads test-examples test-floors test-loading test-wine lint tools browser wine clean
 

@@ -48,7 +48,8 @@ def test_the_runner_imports_only_the_standard_library_and_itself():
     for path, tree in SOURCES.items():
         if "runner" in path.parts:
             relative = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.level]
-            outside = {name.partition(".")[0] for node in tree.body if node not in relative for name in imports(node)}
+            every = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+            outside = {name.partition(".")[0] for node in every if node not in relative for name in imports(node)}
             assert outside <= sys.stdlib_module_names, path
             assert all(node.level <= len(path.relative_to(REPO / "matrixgen/runner").parts) for node in relative), path
 

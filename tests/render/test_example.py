@@ -50,6 +50,7 @@ def runner(tools, tmp_path, matrixgen_wheel):
     return run
 
 
+@pytest.mark.loading
 def test_a_github_row_runs_through_to_a_verified_wheel(saxpy, cli, runner, tools, tmp_path):
     archs = "75-real;80-real;90a-real;100f-real;120-virtual"
     edit_policy(saxpy, cli, "future = true", f'future = true\narchs = "{archs}"')

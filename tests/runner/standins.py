@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 HOSTILE = [
@@ -50,7 +51,7 @@ class Machine:
         self.bin = folder / "bin"
         self.log = folder / "calls.jsonl"
         self.env = {
-            "PATH": os.pathsep.join([str(self.bin), str(folder / "real"), "/usr/bin", "/bin"]),
+            "PATH": os.pathsep.join([str(self.bin), str(folder / "real/bin"), "/usr/bin", "/bin"]),
             "HOME": str(folder),
             "LANG": "C.UTF-8",
             "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
@@ -59,8 +60,8 @@ class Machine:
             "MATRIXGEN_RETRY_SECONDS": "0",
         }
         # The runner itself needs a real Python, and passes over the stand-ins to find it.
-        (folder / "real").mkdir()
-        (folder / "real/python3").symlink_to(os.path.realpath(sys.executable))
+        # It starts one for each stage, so this is a bare environment, which has no site packages to set up.
+        venv.create(folder / "real", symlinks=True)
         self.add("nvcc", f"print('Cuda compilation tools, release {cuda}, V{cuda}.93')")
         self.add("python", PYTHON)
         self.add("python3", PYTHON)

@@ -122,8 +122,7 @@ def test_help_runs_no_stage(bash):
 @pytest.mark.usefixtures("compiler")
 def test_the_runner_works_on_python_3_9(bash, tools):
     python = tools.prefix.with_name("python3.9") / "bin/python"
-    (bash.machine.folder / "real/python3").unlink()
-    (bash.machine.folder / "real/python3").symlink_to(python)
+    tools.run(python, "-m", "venv", "--clear", "--without-pip", bash.machine.folder / "real")
     done = bash.machine.run(bash.script("build", COMPILES))
     assert done.returncode == 0, done.text
     modules = [".".join(path.with_suffix("").parts[1:]) for path in Path("out/runner").rglob("[a-z]*.py")]

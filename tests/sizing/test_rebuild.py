@@ -5,6 +5,7 @@ import pytest
 TARGET = "wheel-linux-x86_64-cu129"
 
 
+@pytest.mark.examples
 def test_the_rebuilt_example_has_the_predicted_size(cli, tools, saxpy, monkeypatch):
     monkeypatch.chdir(saxpy)
 

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from . import programs
 from .context import Context
-from .download import download
 from .log import StopError, say
 from .state import State
 
@@ -21,6 +20,9 @@ from .state import State
 def _client(context: Context) -> str:
     if found := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
         return found
+    # Each stage of a build imports this module in a new process, and Python's HTTP client is slow to import.
+    from .download import download
+
     program = context.toolchain / ("micromamba.exe" if context.plan.windows else "micromamba")
     url = os.environ.get("MATRIXGEN_MICROMAMBA") or context.plan.toolchain.micromamba
     download(f"{url}.sha256", context.work / "sha256")

@@ -68,6 +68,7 @@ def upload(publication: Publication) -> None:
         return
     url = ["--repository-url", publication.url] if publication.url else []
     with tempfile.TemporaryDirectory() as tools:
-        programs.output([sys.executable, "-m", "pip", "install", "--target", tools, _TWINE], "cannot install twine")
+        pip = [sys.executable, "-m", "pip", "install", "--no-compile", "--target", tools]
+        programs.output([*pip, _TWINE], "cannot install twine")
         twine = [sys.executable, "-m", "twine", "upload", "--non-interactive", "--disable-progress-bar"]
         programs.call([*twine, *url, *packages], {**env, "PYTHONPATH": tools})
