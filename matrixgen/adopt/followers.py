@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from matrixgen.adopt.messages import is_message
 from matrixgen.adopt.values import Value
+from matrixgen.render.sync.libraries import WITH_MAJOR
 from matrixgen.render.sync.sources import Source
 
 # NVIDIA's and its partners' packages that come once for each CUDA major.
@@ -13,9 +14,7 @@ _MAJOR_IN_PACKAGE = re.compile(
     r"|(?:lib|pylib)?(?:cudf|cuml|cugraph|cuvs|rmm|raft))[-_]cu(?:da-?)?(1[0-9])(?![0-9]|\.[0-9])"
 )
 _MAJOR_IN_TOOLKIT = re.compile(r"(?:/usr/local/cuda-|cuda-toolkit-|jax\[cuda)(1[0-9])(?![0-9]|[._-][0-9$%{*])")
-# The libraries whose file names carry the toolkit's major. cuFFT's and cuRAND's, for example, do not.
-LIBRARY = r"(?:cudart|cublas(?:lt)?|nvrtc|nvjitlink)(?:64_|\.so\.)"
-_MAJOR_IN_LIBRARY = re.compile(rf"{LIBRARY}(1[2-9])(?=0_0|[^0-9.]|\.d|\Z)")
+_MAJOR_IN_LIBRARY = re.compile(rf"{WITH_MAJOR}(1[2-9])(?=0_0|[^0-9.]|\.d|\Z)")
 _MAJOR_AS_SUFFIX = re.compile(r"""suffix["']? *[=:] *["']?-?cu(1[0-9])(?![\w.])""")
 _MAJOR_IN_CLASSIFIER = re.compile(r"cuda :: (1[0-9])(?![0-9.]| ::)")
 # NVIDIA's installer sets this variable, and Visual Studio finds the toolkit by it.
@@ -26,11 +25,11 @@ def find_followers(source: Source) -> Iterator[Value]:
     # A program or a page names such packages to choose between them, not to install one.
     if source.syntax == "docs" or (source.syntax == "python" and not source.file.endswith("setup.py")):
         return
-    if not re.search(r"(?i:cuda)|(?:cu|64_|\.so\.)1", source.text):
+    if not re.search(r"(?i:cuda)|(?:cu|64_|\.so\.)1|0_0", source.text):
         return
     patterns = [_MAJOR_IN_PACKAGE, _MAJOR_IN_TOOLKIT, _MAJOR_AS_SUFFIX, _MAJOR_IN_CLASSIFIER, _PATH_VARIABLE]
     # A file that names the libraries of several majors, as a repair step's exclusions do, serves them all.
-    if len(set(re.findall(rf"{LIBRARY}(1[0-9])", source.lowered))) == 1:
+    if len(set(re.findall(rf"{WITH_MAJOR}(1[0-9])", source.lowered))) == 1:
         patterns.append(_MAJOR_IN_LIBRARY)
     for match in (match for pattern in patterns for match in pattern.finditer(source.lowered)):
         if not is_message(source, match.start()):

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from matrixgen.adopt.followers import LIBRARY
 from matrixgen.adopt.inputs import LARGEST_FILE
 from matrixgen.adopt.made_up import python_code
 from matrixgen.adopt.mentions import major_pattern, sole_major
@@ -40,7 +39,6 @@ def _names(toolkits: Collection[Version]) -> list[tuple[Version, re.Pattern[str]
         for major, minor in sorted({toolkit[:2] for toolkit in toolkits})
     ]
     if major := sole_major(toolkits):
-        patterns.append(((major,), rf"{LIBRARY}{major}(?=0_0|[^0-9]|\Z)"))
         patterns.append(((major,), major_pattern(major)))
     return [(version, re.compile(pattern)) for version, pattern in patterns]
 

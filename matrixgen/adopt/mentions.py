@@ -9,6 +9,7 @@ from matrixgen.adopt.values import Value
 from matrixgen.cuda.versions import Version
 from matrixgen.policy.project import Target
 from matrixgen.render.sync.companions import tests_for
+from matrixgen.render.sync.libraries import library_pattern
 from matrixgen.render.sync.sites import Span, overlaps, toolkit_pattern
 from matrixgen.render.sync.sources import Source, lower
 
@@ -33,8 +34,8 @@ def sole_major(toolkits: Iterable[Version]) -> int | None:
 
 
 def major_pattern(major: int) -> str:
-    """A name with the major alone in lower case text, as in cuda12 or cu12."""
-    return rf"cu(?<![a-z]cu)(?:da[-_]?)?{major}(?![._-]?[0-9])"
+    """A name that goes with the major in lower case text, as in cuda12, cu12 or libcublas.so.12."""
+    return rf"{library_pattern(major)}|cu(?<![a-z]cu)(?:da[-_]?)?{major}(?![._-]?[0-9])"
 
 
 def _is_bound(source: Source, start: int, end: int) -> bool:
@@ -61,14 +62,14 @@ def mentions(source: Source, targets: Iterable[Target], synced: Collection[Span]
             if not overlaps(match.span(), synced) and not _is_bound(source, *match.span())
         }
         for line, (start, end) in spans.items():
-            if _ABOUT_CUDA.search(text, *source.span_of(line)) or tests_for(source, line, toolkit):
+            if len(toolkit) == 1 or _ABOUT_CUDA.search(text, *source.span_of(line)) or tests_for(source, line, toolkit):
                 value = Value(source.place(line), "cuda", source.text[start:end], version=toolkit)
                 yield value, _reason(source, (start, end), toolkit)
 
 
 def _reason(source: Source, span: Span, toolkit: Version) -> str:
     if len(toolkit) == 1:
-        return "It is a name with the CUDA major, so a move to another major leaves it as it is."
+        return "It is a name that goes with the CUDA major, so a move to another major leaves it as it is."
     if source.syntax == "docs" or source.code[span[0]] == " " or is_message(source, span[0]):
         kind = "is in a comment, a message or a page's text"
     elif tests_for(source, source.line_at(span[0]), toolkit):

@@ -15,6 +15,8 @@ from matrixgen.render.manifest import MANIFEST
 from matrixgen.render.shadows import read_shadows
 from matrixgen.render.sync.companions import doubtful_companions, moves_of
 from matrixgen.render.sync.entries import Entry, decoded, is_in, synced, with_sites
+from matrixgen.render.sync.libraries import doubtful_libraries
+from matrixgen.render.sync.sites import Site
 from matrixgen.render.sync.stale import doubtful_remains
 from matrixgen.units import MIB
 
@@ -61,13 +63,18 @@ def doubts_about(projects: Collection[Project], before: Mapping[Path, bytes]) ->
     changed = [with_sites(before[path], entries, name) for path, (name, entries) in by_file.items() if path in before]
     toolkits = {target.cuda[:2] for project in projects for target in project.targets}
     departures = {(old, new) for _, sites in changed for old, new in moves_of(sites) if old not in toolkits}
-    for source, sites in changed:
+    majors = {toolkit[0] for toolkit in toolkits}
+    major_departures = {(old[0], new[0]) for old, new in departures if old[0] not in majors}
+    # A script that picks a list by the toolkit needs a new branch, though none of its values changes.
+    unchanged = [
+        (decoded(read_bytes(path, _LARGEST_FILE), name), list[Site]())
+        for path, (name, _) in by_file.items()
+        if departures and path not in before
+    ]
+    for source, sites in (*changed, *unchanged):
         yield from doubtful_remains(source, sites)
         yield from doubtful_companions(source, sites, departures)
-    # A script that picks a list by the toolkit needs a new branch, though none of its values changes.
-    for path, (name, _) in by_file.items():
-        if departures and path not in before:
-            yield from doubtful_companions(decoded(read_bytes(path, _LARGEST_FILE), name), (), departures)
+        yield from doubtful_libraries(source, sites, major_departures)
 
 
 def entries_of(project: Project) -> list[Entry]:

@@ -23,8 +23,6 @@ _PINNED_RELEASE = re.compile(
     r"\0x?(?:\[[\w,]*\])?==([0-9]+(?:\.[0-9]+)+)|==([0-9][\w.]*)\+\0|/releases/download/(v?[0-9][\w.]*)/\S*\0"
     r"|torch==([0-9][\w.]*) .*/whl/\0|:([0-9]+(?:\.[0-9]+)+)-cuda\0"
 )
-# These libraries have numbers of their own, which may or may not change with the CUDA major.
-_NUMBERED_LIBRARY = re.compile(r"(?:lib)?(?:cufft|cusolver|cusparse|nvjpeg|npp[a-z]*)(?:64_|\.so\.)[0-9]+")
 # From CUDA 13 on, these wheels have no -cu13 in their names.
 _RENAMED_WHEEL = re.compile(
     r"(nvidia[-_](?:cuda[-_][a-z_-]+|cublas|cufft|cufile|curand|cusolver|cusparse|npp|nvjitlink|nvjpeg|nvtx))[-_]cu\0"
@@ -153,15 +151,12 @@ def doubtful_remains(source: Source, sites: Sequence[Site]) -> Iterator[Problem]
 
 
 def _doubts(line: _Line) -> Iterator[str]:
-    library = _NUMBERED_LIBRARY.search(line.rest)
     for site in (site for site in line.sites if site.old_cuda and site.new_cuda and site.old_cuda != site.new_cuda):
         new = dotted(site.new_cuda)
         release = _number_in(line.around(site), _PINNED_RELEASE)
         # A key's entry may write the release too.
         if release and (release in line.rest or any(release in edit.text for edit in site.edits)):
             yield f"this line keeps {release}, a release that may not exist for CUDA {new}"
-        if library and site.old_cuda[0] != site.new_cuda[0]:
-            yield f"this line keeps {library[0]}, which may have another number in CUDA {new}"
 
 
 def wrong_major(source: Source, site: Site, majors: Collection[int]) -> Problem | None:

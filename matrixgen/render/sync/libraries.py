@@ -1,0 +1,53 @@
+"""The file names of the toolkit's libraries, which change with the CUDA major."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from matrixgen.errors import Problem
+from matrixgen.render.sync.companions import moves_of
+from matrixgen.render.sync.sites import Site, overlaps
+from matrixgen.render.sync.sources import Source
+
+# All patterns are for lower case text. The number follows, as in libcudart.so.12, cudart64_12 and nvjitlink_120_0.
+_SIGN = r"(?:\.so\.|64_|_(?=[0-9]{2}0_0))"
+# The libraries whose number is the CUDA major.
+WITH_MAJOR = rf"(?:cudart|cublas(?:lt)?|nv(?:blas|rtc|jitlink|fatbin|jpeg)|npp[a-z]{{1,4}}|cupti(?=\.so)){_SIGN}"
+# The others' numbers, by CUDA major. cuRAND's is 10 in all three.
+_OWN_NUMBERS = {
+    "cufftw?": {11: 10, 12: 11, 13: 12},
+    "cusolver(?:mg)?": {11: 11, 12: 11, 13: 12},
+    "cusparse": {11: 11, 12: 12, 13: 12},
+    "cupti(?=64)": {11: 20, 12: 20, 13: 13},  # On Windows it starts with a year, before CUDA 13.
+}
+
+
+def library_pattern(major: int) -> str:
+    """A library of that CUDA major, up to the first two digits of its number."""
+    own = (f"{stem}{_SIGN}{numbers.get(major, '[0-9]{2}')}" for stem, numbers in _OWN_NUMBERS.items())
+    return "|".join([f"{WITH_MAJOR}{major}", *own])
+
+
+def doubtful_libraries(
+    source: Source, sites: Sequence[Site], departures: Iterable[tuple[int, int]]
+) -> Iterator[Problem]:
+    """For the file before it is written. `departures` are the moves of the majors that have left the policy."""
+    moves = {(old[0], new[0]) for old, new in moves_of(sites)}
+    written = [(edit.start, edit.end) for site in sites for edit in site.edits]
+    for old, new in sorted(moves.union(departures)):
+        if any(old == kept for _, kept in moves):
+            continue
+        by_line: dict[int, str] = {}
+        for match in re.finditer(rf"(?:lib)?(?:{library_pattern(old)})[0-9]*", source.lowered):
+            if not overlaps(match.span(), written) and not _is_served(source, match[0], new):
+                by_line.setdefault(source.line_at(match.start()), source.text[slice(*match.span())])
+        for line, name in by_line.items():
+            cause = f"this line keeps {name}, which may have another number in CUDA {new}"
+            yield Problem(cause, "check it, and change it by hand if need be", source.place(line))
+
+
+def _is_served(source: Source, name: str, major: int) -> bool:
+    """Whether the file also has that library by the name that it is known to have in that major."""
+    stem = name.rstrip("0123456789")
+    known = (numbers.get(major) for own, numbers in _OWN_NUMBERS.items() if re.search(own, stem))
+    number = next(known, major)
+    return number is not None and f"{stem}{number}" in source.lowered
