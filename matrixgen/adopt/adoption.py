@@ -69,10 +69,10 @@ def adopt(project: Project, found: Scan, root: Path) -> list[Adoption]:
 
 def _in_programs(project: Project, found: Scan, root: Path) -> Iterator[Adoption]:
     """No entry is written for these, because a program may name a toolkit only to tell it from others."""
-    reason = "Your program names the toolkit here, so check after a bump that it still finds its libraries."
+    reason = "Your program names the toolkit or cuDNN here, so check after a bump that it still finds its libraries."
     told = {(value.place.file, value.place.line) for value in found.values}
     paths = without_excluded(root, list(found.paths), [project])
-    for value in loader_names(root, paths, [target.cuda for target in project.targets]):
+    for value in loader_names(root, paths, project.targets):
         if (value.place.file, value.place.line) not in told:
             yield Adoption((root / value.place.file).relative_to(project.root).as_posix(), [(value, reason)])
 

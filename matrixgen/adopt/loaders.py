@@ -7,40 +7,38 @@ from pathlib import Path
 
 from matrixgen.adopt.inputs import LARGEST_FILE
 from matrixgen.adopt.made_up import python_code
-from matrixgen.adopt.mentions import major_pattern, sole_major
+from matrixgen.adopt.mentions import Name, major_names
 from matrixgen.adopt.messages import is_message
 from matrixgen.adopt.tree import is_program, is_test, is_vendored
 from matrixgen.adopt.values import Value
-from matrixgen.cuda.versions import Version
 from matrixgen.errors import InputError
 from matrixgen.files.text import decode_loosely, read_bytes
+from matrixgen.policy.project import Target
 from matrixgen.render.sync.sources import Source, lower
 
 _C_LIKE = re.compile(r".*\.(?:[ch](?:c|pp|xx)?|cuh?|cs|fs|java|kt|scala|go|rs|swift|[cm]?[jt]s)", re.IGNORECASE)
 
 
-def loader_names(root: Path, paths: Iterable[str], toolkits: Collection[Version]) -> Iterator[Value]:
+def loader_names(root: Path, paths: Iterable[str], targets: Collection[Target]) -> Iterator[Value]:
     """One for each line."""
-    names = _names(toolkits)
+    names = _names(targets)
     for path in paths:
         if not (_C_LIKE.fullmatch(path) or is_program(path)) or is_test(path) or is_vendored(path):
             continue
         text = _text(root / path)
         lowered = lower(text)
-        if any(pattern.search(lowered) for _, pattern in names):
+        if any(re.search(name.pattern, lowered) for name in names):
             source = Source(path, "python", python_code(text)) if is_program(path) else Source(path, "c", text)
             yield from _in_source(source, names)
 
 
-def _names(toolkits: Collection[Version]) -> list[tuple[Version, re.Pattern[str]]]:
+def _names(targets: Collection[Target]) -> list[Name]:
     """None has a space in it: `CUDA 12.8` is a message."""
-    patterns: list[tuple[Version, str]] = [
-        ((major, minor), rf"cu(?<![a-z]cu)(?:da(?:_path)?[-_/\\]*v?)?{major}[._-]?{minor}(?![0-9])")
-        for major, minor in sorted({toolkit[:2] for toolkit in toolkits})
+    toolkits = [
+        Name("cuda", (major, minor), rf"cu(?<![a-z]cu)(?:da(?:_path)?[-_/\\]*v?)?{major}[._-]?{minor}(?![0-9])")
+        for major, minor in sorted({target.cuda[:2] for target in targets})
     ]
-    if major := sole_major(toolkits):
-        patterns.append(((major,), major_pattern(major)))
-    return [(version, re.compile(pattern)) for version, pattern in patterns]
+    return [*toolkits, *major_names(targets)]
 
 
 def _text(file: Path) -> str:
@@ -49,11 +47,11 @@ def _text(file: Path) -> str:
     return ""
 
 
-def _in_source(source: Source, names: Iterable[tuple[Version, re.Pattern[str]]]) -> Iterator[Value]:
+def _in_source(source: Source, names: Iterable[Name]) -> Iterator[Value]:
     by_line: dict[int, Value] = {}
-    for version, pattern in names:
-        for match in pattern.finditer(source.lowered):
+    for kind, version, pattern in names:
+        for match in re.finditer(pattern, source.lowered):
             line = source.line_at(match.start())
             if line not in by_line and not is_message(source, match.start()):
-                by_line[line] = Value(source.place(line), "cuda", source.text[slice(*match.span())], version=version)
+                by_line[line] = Value(source.place(line), kind, source.text[slice(*match.span())], version=version)
     yield from (by_line[line] for line in sorted(by_line))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from matrixgen.adopt.identifiers import is_identifier
 from matrixgen.adopt.messages import is_message
@@ -9,7 +10,7 @@ from matrixgen.adopt.values import Value
 from matrixgen.cuda.versions import Version
 from matrixgen.policy.project import Target
 from matrixgen.render.sync.companions import tests_for
-from matrixgen.render.sync.libraries import library_pattern
+from matrixgen.render.sync.libraries import cudnn_pattern, cudnn_releases, library_pattern
 from matrixgen.render.sync.sites import Span, overlaps, toolkit_pattern
 from matrixgen.render.sync.sources import Source, lower
 
@@ -27,15 +28,24 @@ _BOUND_AFTER = re.compile(
 )
 
 
-def sole_major(toolkits: Iterable[Version]) -> int | None:
+class Name(NamedTuple):
+    kind: str
+    version: Version
+    pattern: str  # For lower case text.
+
+
+def _sole_major(versions: Iterable[Version]) -> int | None:
     """Where the policy has several majors, a name with one of them tells them apart, and stays."""
-    majors = {toolkit[0] for toolkit in toolkits}
+    majors = {version[0] for version in versions}
     return majors.pop() if len(majors) == 1 else None
 
 
-def major_pattern(major: int) -> str:
-    """A name that goes with the major in lower case text, as in cuda12, cu12 or libcublas.so.12."""
-    return rf"{library_pattern(major)}|cu(?<![a-z]cu)(?:da[-_]?)?{major}(?![._-]?[0-9])"
+def major_names(targets: Collection[Target]) -> Iterator[Name]:
+    """What goes with a major alone, as cuda12, libcublas.so.12 and cudnn64_9 do."""
+    if major := _sole_major(target.cuda for target in targets):
+        yield Name("cuda", (major,), rf"{library_pattern(major)}|cu(?<![a-z]cu)(?:da[-_]?)?{major}(?![._-]?[0-9])")
+    if major := _sole_major(cudnn_releases(targets)):
+        yield Name("cudnn", (major,), cudnn_pattern(major))
 
 
 def _is_bound(source: Source, start: int, end: int) -> bool:
@@ -47,29 +57,29 @@ def _is_bound(source: Source, start: int, end: int) -> bool:
     return bool(_BOUND_BEFORE.search(before) or _BOUND_AFTER.match(after))
 
 
-def mentions(source: Source, targets: Iterable[Target], synced: Collection[Span]) -> Iterator[tuple[Value, str]]:
-    """One for each line and toolkit, with what kind of mention it is."""
-    toolkits = {target.cuda[:2] for target in targets}
-    searches = [(toolkit, toolkit_pattern(toolkit)) for toolkit in sorted(toolkits)]
-    searches += ((one, rf"major\W+{one[0]}\W+minor\W+{one[1]}\b") for one in sorted(toolkits))
-    if major := sole_major(toolkits):
-        searches.append(((major,), major_pattern(major)))
+def mentions(source: Source, targets: Collection[Target], synced: Collection[Span]) -> Iterator[tuple[Value, str]]:
+    """One for each line and version, with what kind of mention it is."""
+    toolkits = sorted({target.cuda[:2] for target in targets})
+    names = [Name("cuda", one, toolkit_pattern(one)) for one in toolkits]
+    names += (Name("cuda", one, rf"major\W+{one[0]}\W+minor\W+{one[1]}\b") for one in toolkits)
+    names += major_names(targets)
     text = lower(source.text)
-    for toolkit, pattern in searches:
+    for kind, version, pattern in names:
         spans = {
             source.line_at(match.start()): match.span()
             for match in re.finditer(pattern, text)
             if not overlaps(match.span(), synced) and not _is_bound(source, *match.span())
         }
         for line, (start, end) in spans.items():
-            if len(toolkit) == 1 or _ABOUT_CUDA.search(text, *source.span_of(line)) or tests_for(source, line, toolkit):
-                value = Value(source.place(line), "cuda", source.text[start:end], version=toolkit)
-                yield value, _reason(source, (start, end), toolkit)
+            value = Value(source.place(line), kind, source.text[start:end], version=version)
+            if len(version) == 1:
+                major = f"the {'CUDA' if kind == 'cuda' else 'cuDNN'} major"
+                yield value, f"It is a name that goes with {major}, so a move to another major leaves it as it is."
+            elif _ABOUT_CUDA.search(text, *source.span_of(line)) or tests_for(source, line, version):
+                yield value, _reason(source, (start, end), version)
 
 
 def _reason(source: Source, span: Span, toolkit: Version) -> str:
-    if len(toolkit) == 1:
-        return "It is a name that goes with the CUDA major, so a move to another major leaves it as it is."
     if source.syntax == "docs" or source.code[span[0]] == " " or is_message(source, span[0]):
         kind = "is in a comment, a message or a page's text"
     elif tests_for(source, source.line_at(span[0]), toolkit):

@@ -1,4 +1,6 @@
-"""At a move to another CUDA major, a library's file name follows or is reported. The names are from NVIDIA's wheels."""
+"""At a move to another major, a library's file name follows or is reported. The names are from NVIDIA's wheels."""
+
+import re
 
 import pytest
 
@@ -43,7 +45,7 @@ def test_any_other_name_is_reported_on_any_line_of_a_synced_file(bump, cli, name
     form = f"repair \\\n  --exclude libcudart.so.@ \\\n  --exclude {name}\n"
     result, after = bump("a.sh", form.replace("@", "12"))
     assert (result.status, after) == (0, form.replace("@", "13"))
-    assert result.err.startswith(f"warning a.sh:3\n  this line keeps {shown}, which may have another number in CUDA 13")
+    assert result.err.startswith(f"warning a.sh:3\n  this line keeps {shown}, which may have another name in CUDA 13")
     assert result.err.count("warning") == 1
     assert cli("render").err == ""
 
@@ -103,3 +105,25 @@ def test_the_names_of_cuda_11_are_listed(left):
     script = "copy cudart64_110.dll out\r\ncopy nvrtc64_112_0.dll out\r\ncopy cufft64_10.dll out\r\n"
     listed = left({"a.bat": script}, policy=POLICY.replace("12.6.3", "11.8.0"))
     assert [line for _, line, _ in listed] == [1, 2, 3]
+
+
+CUDNN_8 = POLICY + 'pins.cudnn = "8.9.7.29"\n'
+CUDNN_NAMES = ["libcudnn.so.8", "libcudnn_ops_infer.so.8", "cudnn64_8", "cudnn_ops_infer64_8", "libcudnn8"]
+
+
+@pytest.mark.parametrize(("new", "lines"), [("9.15.0.57", [2, 3, 4, 5, 6]), ("8.9.6.50", [])])
+def test_cudnns_names_are_reported_when_its_major_moves(bump, cli, files, new, lines):
+    files({"b.sh": "CUDA_VERSION=12.6\ncp libcudnn.so.8 .\n", "c.sh": "CUDA_VERSION=12.6\ncp cudnn64_8 cudnn64_9 .\n"})
+    form = "CUDNN_VERSION=@\n" + "".join(f"get {name}\n" for name in CUDNN_NAMES)
+    result, after = bump("a.sh", form.replace("@", "8.9.7.29"), CUDNN_8, CUDNN_8.replace("8.9.7.29", new))
+    assert (result.status, after) == (0, form.replace("@", new))
+    places = [f"a.sh:{line}" for line in lines] + ["b.sh:2"] * bool(lines)
+    assert re.findall(r"warning (\S+)\n.*another name in cuDNN 9", result.err) == places
+    assert "keeps" not in cli("render").err
+
+
+@pytest.mark.parametrize("file", ["a.sh", "README.md", "src/a.cc"])
+@pytest.mark.parametrize("name", CUDNN_NAMES)
+def test_cudnns_names_are_listed_when_adopting(left, file, name):
+    assert left({file: f'load("{name}")'}, policy=CUDNN_8) == [(file, 1, name.removeprefix("lib"))]
+    assert left({file: f'load("{name}")'}, policy=CUDNN_8.replace("8.9.7.29", "9.15.0.57")) == []

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from matrixgen.cuda.versions import Version
 from matrixgen.errors import BadValueError, InputError, Problem, suggest
 from matrixgen.files.paths import inside
 from matrixgen.files.text import read_bytes
@@ -13,11 +14,11 @@ from matrixgen.policy.project import Project
 from matrixgen.render.banner import MARK
 from matrixgen.render.manifest import MANIFEST
 from matrixgen.render.shadows import read_shadows
-from matrixgen.render.sync.companions import doubtful_companions, moves_of
+from matrixgen.render.sync.companions import Move, doubtful_companions, moves_of
 from matrixgen.render.sync.entries import Entry, decoded, is_in, synced, with_sites
-from matrixgen.render.sync.libraries import doubtful_libraries
+from matrixgen.render.sync.libraries import cudnn_releases, doubtful_cudnn, doubtful_libraries
 from matrixgen.render.sync.sites import Site
-from matrixgen.render.sync.stale import doubtful_remains
+from matrixgen.render.sync.stale import doubtful_remains, moves_at
 from matrixgen.units import MIB
 
 _LARGEST_FILE = 4 * MIB
@@ -61,20 +62,29 @@ def doubts_about(projects: Collection[Project], before: Mapping[Path, bytes]) ->
         for name, entries in entries_by_file(entries_of(project), project.root).items():
             by_file.setdefault(inside(project.root, name), (name, []))[1].extend(entries)
     changed = [with_sites(before[path], entries, name) for path, (name, entries) in by_file.items() if path in before]
-    toolkits = {target.cuda[:2] for project in projects for target in project.targets}
+    targets = [target for project in projects for target in project.targets]
+    toolkits = {target.cuda[:2] for target in targets}
     departures = {(old, new) for _, sites in changed for old, new in moves_of(sites) if old not in toolkits}
-    majors = {toolkit[0] for toolkit in toolkits}
-    major_departures = {(old[0], new[0]) for old, new in departures if old[0] not in majors}
+    cuda_departures = _of_majors(departures, toolkits)
+    moves = [move for _, sites in changed for site in sites for move in moves_at(site)]
+    cudnn_departures = _of_majors(((old, new) for name, old, new in moves if name == "cudnn"), cudnn_releases(targets))
     # A script that picks a list by the toolkit needs a new branch, though none of its values changes.
     unchanged = [
         (decoded(read_bytes(path, _LARGEST_FILE), name), list[Site]())
         for path, (name, _) in by_file.items()
-        if departures and path not in before
+        if (departures or cudnn_departures) and path not in before
     ]
     for source, sites in (*changed, *unchanged):
         yield from doubtful_remains(source, sites)
         yield from doubtful_companions(source, sites, departures)
-        yield from doubtful_libraries(source, sites, major_departures)
+        yield from doubtful_libraries(source, sites, cuda_departures)
+        yield from doubtful_cudnn(source, sites, cudnn_departures)
+
+
+def _of_majors(moves: Iterable[Move], kept: Iterable[Version]) -> set[tuple[int, int]]:
+    """The moves away from a major that none of `kept` has."""
+    majors = {version[0] for version in kept}
+    return {(old[0], new[0]) for old, new in moves if old[0] not in majors}
 
 
 def entries_of(project: Project) -> list[Entry]:

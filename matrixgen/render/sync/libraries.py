@@ -1,9 +1,11 @@
-"""The file names of the toolkit's libraries, which change with the CUDA major."""
+"""The names of the toolkit's libraries and of cuDNN's, which change with the major."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from matrixgen.cuda.versions import Version
 from matrixgen.errors import Problem
+from matrixgen.policy.project import Target
 from matrixgen.render.sync.companions import moves_of
 from matrixgen.render.sync.sites import Site, overlaps
 from matrixgen.render.sync.sources import Source
@@ -27,22 +29,40 @@ def library_pattern(major: int) -> str:
     return "|".join([f"{WITH_MAJOR}{major}", *own])
 
 
+def cudnn_releases(targets: Iterable[Target]) -> set[Version]:
+    return {target.pins["cudnn"].release for target in targets if "cudnn" in target.pins}
+
+
+def cudnn_pattern(major: int) -> str:
+    """A library, a package or an image of that cuDNN major, as in libcudnn_ops.so.9, libcudnn9-dev and -cudnn8-."""
+    return rf"cudnn(?:[a-z_]*{_SIGN})?{major}(?![0-9])"
+
+
 def doubtful_libraries(
     source: Source, sites: Sequence[Site], departures: Iterable[tuple[int, int]]
 ) -> Iterator[Problem]:
-    """For the file before it is written. `departures` are the moves of the majors that have left the policy."""
+    """For the file before it is written. `departures` are the moves of the CUDA majors that have left the policy."""
     moves = {(old[0], new[0]) for old, new in moves_of(sites)}
-    written = [(edit.start, edit.end) for site in sites for edit in site.edits]
     for old, new in sorted(moves.union(departures)):
-        if any(old == kept for _, kept in moves):
-            continue
-        by_line: dict[int, str] = {}
-        for match in re.finditer(rf"(?:lib)?(?:{library_pattern(old)})[0-9]*", source.lowered):
-            if not overlaps(match.span(), written) and not _is_served(source, match[0], new):
-                by_line.setdefault(source.line_at(match.start()), source.text[slice(*match.span())])
-        for line, name in by_line.items():
-            cause = f"this line keeps {name}, which may have another number in CUDA {new}"
-            yield Problem(cause, "check it, and change it by hand if need be", source.place(line))
+        if all(old != kept for _, kept in moves):
+            yield from _kept_names(source, sites, library_pattern(old), "CUDA", new)
+
+
+def doubtful_cudnn(source: Source, sites: Sequence[Site], departures: Iterable[tuple[int, int]]) -> Iterator[Problem]:
+    """These never follow, because a new major renames them too: libcudnn_ops_infer.so.8 became libcudnn_ops.so.9."""
+    for old, new in sorted(departures):
+        yield from _kept_names(source, sites, cudnn_pattern(old), "cuDNN", new)
+
+
+def _kept_names(source: Source, sites: Sequence[Site], pattern: str, product: str, major: int) -> Iterator[Problem]:
+    written = [(edit.start, edit.end) for site in sites for edit in site.edits]
+    by_line: dict[int, str] = {}
+    for match in re.finditer(rf"(?:lib)?(?:{pattern})[0-9]*", source.lowered):
+        if not overlaps(match.span(), written) and not _is_served(source, match[0], major):
+            by_line.setdefault(source.line_at(match.start()), source.text[slice(*match.span())])
+    for line, name in by_line.items():
+        cause = f"this line keeps {name}, which may have another name in {product} {major}"
+        yield Problem(cause, "check it, and change it by hand if need be", source.place(line))
 
 
 def _is_served(source: Source, name: str, major: int) -> bool:

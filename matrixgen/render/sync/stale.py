@@ -67,7 +67,7 @@ def _lines(source: Source, sites: Sequence[Site]) -> Iterator[_Line]:
     return (_Line(source, number, by_line[number]) for number in sorted(by_line))
 
 
-def _moves(site: Site) -> Iterator[tuple[str, Version, Version]]:
+def moves_at(site: Site) -> Iterator[tuple[str, Version, Version]]:
     """Each version that a site changes, with the name of what it is a version of."""
     if site.old_cuda and site.new_cuda and site.old_cuda != site.new_cuda:
         yield "CUDA", site.old_cuda, site.new_cuda
@@ -125,7 +125,7 @@ def _causes(source: Source, line: _Line) -> Iterator[str]:
     number_for = cache(lambda name: number_beside(source, line.number, name))
     for site in line.sites:
         around = line.around(site)
-        for name, old, new in _moves(site):
+        for name, old, new in moves_at(site):
             would = f"with {name} {dotted(new)} in place of {dotted(old)}, this line would"
             for pattern in _spellings(name, old, new):
                 if match := re.search(pattern, around, re.IGNORECASE) or in_rest(pattern):
