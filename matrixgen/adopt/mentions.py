@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from matrixgen.adopt.identifiers import is_identifier
 from matrixgen.adopt.messages import is_message
-from matrixgen.adopt.values import Value
+from matrixgen.adopt.values import NOUNS, Value
 from matrixgen.cuda.versions import Version
 from matrixgen.policy.project import Target
 from matrixgen.render.sync.companions import tests_for
@@ -73,7 +73,7 @@ def mentions(source: Source, targets: Collection[Target], synced: Collection[Spa
         for line, (start, end) in spans.items():
             value = Value(source.place(line), kind, source.text[start:end], version=version)
             if len(version) == 1:
-                major = f"the {'CUDA' if kind == 'cuda' else 'cuDNN'} major"
+                major = f"the {NOUNS[kind]} major"
                 yield value, f"It is a name that goes with {major}, so a move to another major leaves it as it is."
             elif _ABOUT_CUDA.search(text, *source.span_of(line)) or tests_for(source, line, version):
                 yield value, _reason(source, (start, end), version)

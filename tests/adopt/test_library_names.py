@@ -1,4 +1,4 @@
-"""At a move to another major, a library's file name follows or is reported. The names are from NVIDIA's wheels."""
+"""At a move to another major, a library's file name follows or is reported."""
 
 import re
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from matrixgen.cuda.versions import Version
@@ -17,7 +18,6 @@ from matrixgen.render.shadows import read_shadows
 from matrixgen.render.sync.companions import Move, doubtful_companions, moves_of
 from matrixgen.render.sync.entries import Entry, decoded, is_in, synced, with_sites
 from matrixgen.render.sync.libraries import cudnn_releases, doubtful_cudnn, doubtful_libraries
-from matrixgen.render.sync.sites import Site
 from matrixgen.render.sync.stale import doubtful_remains, moves_at
 from matrixgen.units import MIB
 
@@ -69,12 +69,12 @@ def doubts_about(projects: Collection[Project], before: Mapping[Path, bytes]) ->
     moves = [move for _, sites in changed for site in sites for move in moves_at(site)]
     cudnn_departures = _of_majors(((old, new) for name, old, new in moves if name == "cudnn"), cudnn_releases(targets))
     # A script that picks a list by the toolkit needs a new branch, though none of its values changes.
-    unchanged = [
-        (decoded(read_bytes(path, _LARGEST_FILE), name), list[Site]())
+    unchanged = (
+        (decoded(read_bytes(path, _LARGEST_FILE), name), ())
         for path, (name, _) in by_file.items()
         if (departures or cudnn_departures) and path not in before
-    ]
-    for source, sites in (*changed, *unchanged):
+    )
+    for source, sites in chain(changed, unchanged):
         yield from doubtful_remains(source, sites)
         yield from doubtful_companions(source, sites, departures)
         yield from doubtful_libraries(source, sites, cuda_departures)

@@ -9,6 +9,7 @@ from matrixgen.policy.project import Target
 from matrixgen.render.sync.companions import moves_of
 from matrixgen.render.sync.sites import Site, overlaps
 from matrixgen.render.sync.sources import Source
+from matrixgen.render.sync.stale import CHECK_BY_HAND
 
 # All patterns are for lower case text. The number follows, as in libcudart.so.12, cudart64_12 and nvjitlink_120_0.
 _SIGN = r"(?:\.so\.|64_|_(?=[0-9]{2}0_0))"
@@ -62,7 +63,7 @@ def _kept_names(source: Source, sites: Sequence[Site], pattern: str, product: st
             by_line.setdefault(source.line_at(match.start()), source.text[slice(*match.span())])
     for line, name in by_line.items():
         cause = f"this line keeps {name}, which may have another name in {product} {major}"
-        yield Problem(cause, "check it, and change it by hand if need be", source.place(line))
+        yield Problem(cause, CHECK_BY_HAND, source.place(line))
 
 
 def _is_served(source: Source, name: str, major: int) -> bool:

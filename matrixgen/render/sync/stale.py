@@ -11,6 +11,8 @@ from matrixgen.render.sync.lists import SPELLINGS
 from matrixgen.render.sync.sites import Edit, Site, Slot, Span, numbers_of, toolkit_pattern, with_edits
 from matrixgen.render.sync.sources import Source
 
+CHECK_BY_HAND = "check it, and change it by hand if need be"
+
 # In the text that these patterns read, a site's own slots are \0, and whatever else is synced is \1.
 _BUILD_NUMBER = re.compile(
     r"\0(\.[0-9]+)"  # 12.8.93, of which only 12.8 is synced
@@ -147,7 +149,7 @@ def doubtful_remains(source: Source, sites: Sequence[Site]) -> Iterator[Problem]
     """What may well fit the new toolkit too, and so stops nothing."""
     for line in _lines(source, sites):
         if cause := next(_doubts(line), None):
-            yield Problem(cause, "check it, and change it by hand if need be", source.place(line.number))
+            yield Problem(cause, CHECK_BY_HAND, source.place(line.number))
 
 
 def _doubts(line: _Line) -> Iterator[str]:
