@@ -195,8 +195,14 @@ def _given_home(context: Context) -> str | None:
 def find_home(context: Context) -> Path | None:
     if home := _given_home(context):
         return Path(home)
-    nvcc = shutil.which("nvcc")
-    return Path(nvcc).resolve().parent.parent if nvcc else None
+    if not (nvcc := shutil.which("nvcc")):
+        return None
+    home = Path(nvcc).resolve().parent.parent
+    if (home / "bin/nvcc.profile").exists() or (home / "include/cuda_runtime.h").exists():
+        return home
+    # It is a script that starts the real nvcc, which knows where it lies.
+    told = re.search(r"_HERE_=(.+)", programs.attempt([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]).stderr)
+    return Path(told[1]).resolve().parent if told else home
 
 
 def checked_nvcc(context: Context, advice: str) -> Nvcc:

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.conftest import BASE
 from tests.support.standins import HOSTILE, toml_text
 
 LIST = "75-real;80-real;90-real;90-virtual"
@@ -31,8 +32,9 @@ def test_default_wheel_build_passes_exact_arguments_and_variables(shell):
     dist = Path.cwd() / "dist" / shell.target()
     install, build, repair = shell.machine.python_calls()
     assert install["args"][:3] == ["-m", "pip", "install"]
-    assert all("==" in tool for tool in install["args"][6:])
-    assert ("delvewheel" if shell.suffix == "ps1" else "auditwheel") in install["args"][6]
+    requirements = install["args"][install["args"].index("--target") + 2 :]
+    assert all("==" in tool for tool in requirements)
+    assert ("delvewheel" if shell.suffix == "ps1" else "auditwheel") in requirements[0]
     assert build["args"] == ["-m", "pip", "wheel", ".", "--verbose", "--no-deps", "--wheel-dir", str(dist)]
     assert build["cwd"] == str(Path.cwd())
     expected = {
@@ -106,6 +108,14 @@ def test_stops_on_another_nvcc(bash, release):
     assert done.returncode != 0
     assert f"is CUDA {release}, but the policy pins 12.8" in done.text
     assert not bash.machine.python_calls()
+
+
+def test_a_script_that_starts_nvcc_leads_to_the_toolkit(bash, tools):
+    (bash.machine.bin / "nvcc").write_text(f'#!/bin/sh\nexec {tools.prefix}/bin/nvcc "$@"')
+    bash.render("wheel.repair = false", base=BASE.replace("12.8.1", "12.9.1"))
+    done = bash.machine.run(*Path("out").glob("*/build.sh"))
+    assert done.returncode == 0, done.text
+    assert bash.machine.python_calls()[-1]["env"]["CUDA_HOME"] == str(tools.prefix.resolve())
 
 
 @pytest.mark.parametrize("key", ["before", "steps", "after"])
