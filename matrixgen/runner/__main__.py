@@ -41,6 +41,4 @@ if __name__ == "__main__":
     del sys.path[0]
     sys.meta_path.insert(0, Importer())
     sys.excepthook = traceback.print_exception  # Unlike Python's own hook, it asks the importer for source lines.
-    if sys.argv[1:2] == ["launch"]:  # Once for each compile, so without the rest of the runner.
-        sys.exit(importlib.import_module(f"{PACKAGE}.launcher").main(sys.argv[2:]))
     sys.exit(importlib.import_module(f"{PACKAGE}.cli").main(sys.argv[1:]))

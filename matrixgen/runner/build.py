@@ -152,6 +152,8 @@ def _prepare(context: Context) -> None:
         resume.begin(context)
         _write_setup_cfg(context, users_config, abi3)
     cache.turn_on(context)
+    if not context.options.dry_run:
+        resume.restore_exports(context)
 
 
 def _write_setup_cfg(context: Context, users_config: str | None, abi3: str | None) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 import tempfile
@@ -16,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from . import compilers, kernels, launcher, programs, toolkit
+from . import compilers, kernels, launcher, programs, pythons, toolkit
 from .context import Context, empty_folder, fingerprint
 from .programs import StopError, folded, say, warn
 
@@ -24,6 +25,13 @@ _SPEC = "ccache=4.14"
 _MOST_NAMED = 20
 # An x64 COFF file with no section and no symbol.
 _EMPTY_COFF = b"\x64\x86" + bytes(18)
+
+_LAUNCHER_MAIN = """\
+import sys
+from program.launcher import main
+
+sys.exit(main(sys.path[0], sys.argv[1:]))
+"""
 
 Record = dict[str, Any]
 
@@ -46,8 +54,16 @@ def _folder(context: Context) -> Path:
 
 
 def _launcher(context: Context) -> list[str]:
-    runner = context.folder.parent / "runner"
-    return [Path(sys.executable).as_posix(), "-ISB", runner.as_posix(), "launch", _folder(context).as_posix()]
+    return [Path(sys.executable).as_posix(), "-IS", _folder(context).as_posix()]
+
+
+def _write_launcher(folder: Path) -> None:
+    """As files of its own, whose bytecode Python keeps from one compile to the next."""
+    (folder / "__main__.py").write_text(_LAUNCHER_MAIN, encoding="utf-8")
+    (folder / "program").mkdir()
+    for name, module in (("launcher", launcher), ("kernels", kernels)):
+        source = vars(module)["__loader__"].get_source(module.__name__)
+        (folder / f"program/{name}.py").write_text(source, encoding="utf-8")
 
 
 def _host_compiler(context: Context) -> str | None:
@@ -73,6 +89,7 @@ def _marks(context: Context) -> Path:
 def _write_settings(context: Context, ccache: str | None) -> None:
     folder = empty_folder(_folder(context))
     folder.chmod(0o700)  # A listed command comes with its environment, which may hold a secret.
+    _write_launcher(folder)
     for name in (launcher.LINKS, launcher.LISTED, launcher.RESULTS) if ccache else ():
         (folder / name).mkdir()
     _marks(context).mkdir(exist_ok=True)
@@ -81,10 +98,10 @@ def _write_settings(context: Context, ccache: str | None) -> None:
     versions = [programs.attempt([program, "--version"]).stdout for program in used if shutil.which(program)]
     root, backend = str(context.root.resolve()), str(context.backend_folder.resolve())
     toolchain = fingerprint(context.plan.toolchain.key, versions)
-    # A resumed build finds our own launcher in this variable.
-    found = [word for word in os.environ.get("CMAKE_CUDA_COMPILER_LAUNCHER", "").split(";") if word]
-    users = [] if _folder(context).as_posix() in found else found
-    settings = launcher.Settings(ccache, toolchain, root, backend, context.plan.kernels, str(_marks(context)), users)
+    users = [word for word in os.environ.get("CMAKE_CUDA_COMPILER_LAUNCHER", "").split(";") if word]
+    flags = shlex.split(pythons.build_flags(context.python)) if ccache and context.plan.python.torch else []
+    marks = str(_marks(context))
+    settings = launcher.Settings(ccache, toolchain, root, backend, context.plan.kernels, marks, users, flags)
     (folder / launcher.SETTINGS).write_text(json.dumps(settings), encoding="ascii")
 
 
@@ -161,13 +178,11 @@ def _why_compiled(record: Record) -> str:
 
 def report(context: Context) -> None:
     """How many files this build reused, and why it compiled the others."""
-    if not (_folder(context) / launcher.RESULTS).exists():
-        return
     records = _records(_folder(context) / launcher.RESULTS)
     if not records:
-        warn(
-            "no compile went through the cache; the build must use CMake's or torch's launcher, and set none of its own"
-        )
+        if (_folder(context) / launcher.RESULTS).exists() and not context.options.shard:
+            advice = "the build must use CMake's or torch's launcher, and set none of its own"
+            warn(f"no compile went through the cache; {advice}")
         return
     by_reason: dict[str, list[str]] = {}
     for record in records:
@@ -257,5 +272,4 @@ def compile_share(context: Context) -> None:
         empty_folder(context.dist)
     if failures:
         raise StopError(f"{failures} of this shard's {len(own)} files did not compile")
-    if _records(_folder(context) / launcher.RESULTS):
-        report(context)
+    report(context)

@@ -37,6 +37,9 @@ _SPELLINGS = {
     "--dependency-output": "-MF",
     "--output-file": "-o",
 }
+# Python 3.10, 3.11 and 3.12 differ in these, and debug information would name the folders of another job.
+_UNEVEN_FLAGS = {"-g", "-fwrapv", "-fno-strict-overflow", "-Wno-unused-result"}
+_EVEN_FLAGS = ("-fno-strict-overflow", "-Wno-unused-result")
 _PACKAGES = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 _PYTHON_FOLDER = re.compile(r"[/\\]python3\.\d+t?[/\\]")
 _OF_PYTHON = ("Python.h", "pyconfig.h", "patchlevel.h")
@@ -51,6 +54,7 @@ class Settings(NamedTuple):
     kernels: Sequence[Sequence[Any]]
     marks: str  # The folder that tells which of the kernels' globs have matched.
     users_launcher: Sequence[str]  # It takes ccache's place when the cache is off.
+    python_flags: Sequence[str]  # Those that Python was built with, which torch's builder gives to every host file.
     # Set only while a shard lists the compiles: the temporary folder, in which nothing is the project's.
     scratch: str | None = None
 
@@ -138,6 +142,16 @@ def _for_every_python(words: Sequence[str], links: Path) -> Iterator[str]:
             yield from (word, next(rest, "")) if word in _TAKES_A_WORD else (word,)
 
 
+def with_even_flags(words: list[str], python_flags: Sequence[str]) -> list[str]:
+    """Give a host file the same flags under every Python. Those that the project adds stay as they are."""
+    count = len(python_flags)
+    for start in range(len(words)) if count else ():
+        if words[start : start + count] == list(python_flags):
+            kept = (flag for flag in python_flags if flag not in _UNEVEN_FLAGS)
+            return [*words[:start], *kept, *_EVEN_FLAGS, *words[start + count :]]
+    return words
+
+
 def headers_in(rules: str) -> list[str]:
     """The files that a dependency file lists."""
     listed = rules.replace("\\\n", " ").partition(": ")[2]
@@ -181,7 +195,7 @@ def _run_cached(job: Compile, ccache: str, settings: Settings, folder: Path) -> 
     if not job.is_msvc:
         rules = _value_of(words, "-MF") or f"{job.output}.d"
         added = [] if _value_of(words, "-MF") else ["-MD", "-MF", rules]
-        words = [*_for_every_python(words, folder / LINKS), *added]
+        words = [*_for_every_python(with_even_flags(words, settings.python_flags), folder / LINKS), *added]
     hidden = json.dumps([os.environ.get(name) for name in _HIDDEN_INPUTS])
     os.environ.update(CCACHE_NAMESPACE=f"{settings.toolchain} {hidden}", CCACHE_STATSLOG=str(log))
 
@@ -234,9 +248,8 @@ def _list(job: Compile, folder: Path) -> None:
         )
 
 
-def main(arguments: Sequence[str]) -> int:
-    """The arguments are the launcher's folder, and then the compiler's command."""
-    folder, command = Path(arguments[0]), arguments[1:]
+def main(own_folder: str, command: Sequence[str]) -> int:
+    folder = Path(own_folder)
     job = None if _IS_INSIDE in os.environ else parse(command)
     if not job:
         return subprocess.call(command)

@@ -96,7 +96,7 @@ def _install(context: Context, path: Path, scratch: Path) -> Path:
         pythons.install_torch(context, python, context.plan.python.torch)
     # pip would otherwise replace a torch that the wheel does not admit, and the test would say nothing of that one.
     torch = [context.plan.python.torch or "torch"] if context.plan.test.torches else []
-    context.call([python, "-I", "-m", "pip", "install", path, *torch])
+    context.call([python, "-I", "-m", "pip", "install", "--no-compile", path, *torch])
     return python
 
 
@@ -327,7 +327,7 @@ def _own_tests(context: Context, scratch: Path) -> None:
                 context.call([context.python, "-m", "venv", scratch / "venv"])
                 context.variables["mg_python"] = pythons.python_in(context, scratch / "venv").as_posix()
         if test.requires:
-            context.call([context.python, "-m", "pip", "install", "--quiet", *test.requires])
+            context.call(pythons.pip_install(context.python, "--quiet", *test.requires))
         context.call_all(test.commands)
 
 

@@ -40,8 +40,8 @@ def _machine_homes(context: Context, library: Pinned, *, with_system: bool) -> l
 def _from_wheel(context: Context, library: Pinned, scratch: Path) -> None:
     """NVIDIA's wheels have the headers too, and are the very files that a wheel's users get."""
     python = pythons.find(context) if context.plan.python.needed else sys.executable
-    options = ["--quiet", "--no-deps", "--no-compile", "--only-binary=:all:", "--target", str(scratch)]
-    programs.output([python, "-m", "pip", "install", *options, library.requirement], "pip could not install it")
+    options = ["--quiet", "--no-deps", "--only-binary=:all:", "--target", str(scratch)]
+    programs.output(pythons.pip_install(python, *options, library.requirement), "pip could not install it")
 
 
 def _from_archive(context: Context, library: Pinned, scratch: Path) -> None:

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from . import programs
@@ -20,9 +21,21 @@ _PRINT_VERSION = (
 _OLDEST_MINOR = 9
 
 
+@cache
 def version_of(python: str) -> str:
     """As a policy spells it: 3.12, or 3.13t. Empty for a program that is not a working Python."""
     return programs.attempt([python, "-c", _PRINT_VERSION]).stdout.strip()
+
+
+def build_flags(python: str) -> str:
+    """The compiler flags that this Python was built with. Windows records none."""
+    program = "import sysconfig; print(sysconfig.get_config_var('CFLAGS') or '')"
+    return programs.output([python, "-c", program], "cannot ask Python for its compiler flags")
+
+
+def pip_install(python: str | Path, *options: str | Path) -> list[str | Path]:
+    """A job imports few of the modules that it installs. Compiling them all takes a third of the time for torch."""
+    return [python, "-m", "pip", "install", "--no-compile", "--disable-pip-version-check", *options]
 
 
 def minor_of(version: str) -> int:
@@ -86,7 +99,7 @@ def nearest_variant(wanted: str, uv_help: str) -> str:
 
 def install_torch(context: Context, python: Path, requirement: str) -> str:
     """Install the torch that was built for the target's CUDA. Returns the CUDA minor that it asked for, if any."""
-    wanted, pip = context.plan.python, [str(python), "-m", "pip", "install"]
+    wanted, pip = context.plan.python, pip_install(python)
     if wanted.torch_index:
         # The pip that older Pythons bring discards wheels of PyTorch's index over the spelling of their names.
         context.call([*pip, "--quiet", "pip>=24"])
@@ -123,7 +136,7 @@ def make_build_environment(context: Context) -> Path:
         return python
     context.call([base, "-m", "venv", "--clear", environment])
     variant = install_torch(context, python, wanted.torch) if wanted.torch else None
-    context.call([python, "-m", "pip", "install", "--quiet", *wanted.requirements])
+    context.call(pip_install(python, "--quiet", *wanted.requirements))
     if wanted.torch and (found := ask_torch(python, "torch.version.cuda or ''")) != variant:
         raise StopError(
             f"this torch is built for {f'CUDA {found}' if found else 'the CPU'}, not {variant or 'the CPU'}; "
@@ -165,7 +178,7 @@ class Tools:
     def _install(self) -> None:
         if not self.requirements or (self._folder / "complete").exists():
             return
-        command = [self.python, "-m", "pip", "install", "--quiet", "--target", str(self._folder), *self.requirements]
+        command = pip_install(self.python, "--quiet", "--target", self._folder, *self.requirements)
         say(f"+ {programs.spelled(command)}")
         if self._context.options.dry_run:
             return

@@ -50,9 +50,10 @@ def _record(context: Context) -> dict[str, dict[str, str]]:
 
 def check(context: Context) -> None:
     """A source tree that leaves the policy out, as an archive may, has nothing to disagree with."""
-    for name, digest in sources(context).items():
+    record = _record(context)
+    for name, digest in record["sources"].items():
         if (context.root / name).exists() and _digest_on_disk(context.root / name) != digest:
             raise StopError(f"{name} has changed since {context.folder.parent} was rendered; run `matrixgen render`")
     plan = context.folder / "plan.json"
-    if fingerprint(_text(plan)) != _record(context)["plans"].get(context.plan.target):
+    if fingerprint(_text(plan)) != record["plans"].get(context.plan.target):
         raise StopError(f"{plan} is not what the policy gives; run `matrixgen render --check` to see how")

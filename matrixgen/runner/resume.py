@@ -164,9 +164,15 @@ def begin(context: Context) -> None:
         start_file(context).touch()
     checkout.open()
     now.done, now.source, now.products = _earlier_phases(start), checkout.source(last.source), checkout.products()
-    now.baseline = {name: fingerprint(value) for name, value in os.environ.items()}
-    os.environ.update(now.exported)
     _write(context, now)
+
+
+def restore_exports(context: Context) -> None:
+    """Call this once the runner has set its own variables. Any that change later are the project's."""
+    progress = _read(context)
+    progress.baseline = {name: fingerprint(value) for name, value in os.environ.items()}
+    os.environ.update(progress.exported)
+    _write(context, progress)
 
 
 def _note_files(context: Context, progress: Progress) -> Checkout:

@@ -131,3 +131,49 @@ def test_only_one_plain_compile_is_taken(files, command, output):
 @pytest.mark.parametrize("share", ["0/2", "3/2", "2"])
 def test_a_share_that_does_not_exist_is_refused(bash, share):
     assert "is not a share such as 1/8" in bash.machine.run(bash.script("build"), "--shard", share).text
+
+
+@pytest.fixture
+def like_torch(bash, tools, files):
+    """Compiles a host file as torch's builder does: with $CXX, the flags of its Python, and then the project's."""
+    files({"a.cpp": "int a() { return 1; }"})
+    answer = "print(os.environ['OF_PYTHON'] if 'CFLAGS' in args[-1] else '3.12')"
+    bash.machine.add("python3", answer)
+    bash.machine.add("pack", "write(f'{args[0]}/demo-1-py3-none-any.whl')")
+    policy = """
+        gpus.dialect = "torch"
+        wheel = { repair = false, cuda_libraries = "system" }
+        build.cache = true
+        build.steps = [["sh", "-c", "$CXX $OF_PYTHON -c a.cpp -o a.o $OF_PROJECT"], ["pack", "{dist}"]]
+    """
+    script = bash.script("build", policy)
+
+    def run(of_python, of_project="", *arguments):
+        env = {"PATH": f"{bash.machine.env['PATH']}:{tools.prefix}/bin", "OF_PYTHON": of_python}
+        env |= {"OF_PROJECT": of_project, "CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime"}
+        return bash.machine.run(script, *arguments, env=env).text
+
+    return run
+
+
+OF_PYTHON = {
+    "3.10": "-Wno-unused-result -Wsign-compare -DNDEBUG -g -fwrapv -O3 -Wall",
+    "3.11": "-Wsign-compare -DNDEBUG -g -fwrapv -O3 -Wall",
+    "3.12": "-fno-strict-overflow -Wsign-compare -DNDEBUG -g -O3 -Wall",
+}
+
+
+def test_pythons_share_a_host_file_though_each_has_flags_of_its_own(like_torch):
+    assert [re.findall(r"reused (\d) of 1", like_torch(flags)) for flags in OF_PYTHON.values()] == [["0"], ["1"], ["1"]]
+    assert "reused 0 of 1" in like_torch(OF_PYTHON["3.12"].replace("-O3", "-O2"))
+
+
+@pytest.mark.parametrize("of_project", ["", "-g"])
+def test_a_host_file_has_debug_information_only_if_the_project_asks(like_torch, of_project):
+    like_torch(OF_PYTHON["3.12"], of_project)
+    assert (b".debug_info" in Path("a.o").read_bytes()) == bool(of_project)
+
+
+def test_a_resumed_torch_build_still_has_its_host_compiler(like_torch):
+    assert "--from build" in like_torch(OF_PYTHON["3.12"], "--no-such-flag")
+    assert "reused 0 of 1" in like_torch(OF_PYTHON["3.12"], "", "--from", "build")

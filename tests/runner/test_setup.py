@@ -320,7 +320,7 @@ def test_a_family_target_brings_a_cmake_that_takes_it(bash):
     bash.machine.add("nvcc", "print('release 12.9, V12.9.86')")
     done = bash.machine.run(bash.script("setup", f'{SYSTEM}pins.cuda = "12.9.1"\ngpus.archs = "75;90;100f"'))
     assert done.returncode == 0, done.text
-    assert bash.machine.calls("python3")[-1]["args"] == ["-m", "pip", "install", "--quiet", "cmake>=4.0.2"]
+    assert bash.machine.calls("python3")[-1]["args"][-2:] == ["--quiet", "cmake>=4.0.2"]
 
 
 def test_each_python_has_its_own_environment_however_it_is_named(host):

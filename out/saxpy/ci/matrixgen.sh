@@ -26,7 +26,7 @@ if [[ ! -f $venv/requirement || $(<"$venv/requirement") != "$requirement" ]]; th
   mg_find_python 11 || { echo "error: matrixgen needs Python 3.11 or later, which this machine lacks" >&2; exit 2; }
   "${mg_runner_python:?}" -m venv --clear "$venv"
   echo '*' >"$venv/.gitignore"
-  "$bin/python" -m pip install --quiet -- "$requirement" >&2
+  "$bin/python" -m pip install --quiet --no-compile -- "$requirement" >&2
   printf %s "$requirement" >"$venv/requirement"
 fi
 exec "$bin/matrixgen" "$@"

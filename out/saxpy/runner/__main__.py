@@ -183,6 +183,8 @@ def _prepare(context: Context) -> None:
         resume.begin(context)
         _write_setup_cfg(context, users_config, abi3)
     cache.turn_on(context)
+    if not context.options.dry_run:
+        resume.restore_exports(context)
 
 
 def _write_setup_cfg(context: Context, users_config: str | None, abi3: str | None) -> None:
@@ -379,6 +381,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 import tempfile
@@ -387,7 +390,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from . import compilers, kernels, launcher, programs, toolkit
+from . import compilers, kernels, launcher, programs, pythons, toolkit
 from .context import Context, empty_folder, fingerprint
 from .programs import StopError, folded, say, warn
 
@@ -395,6 +398,13 @@ _SPEC = "ccache=4.14"
 _MOST_NAMED = 20
 # An x64 COFF file with no section and no symbol.
 _EMPTY_COFF = b"\x64\x86" + bytes(18)
+
+_LAUNCHER_MAIN = """\
+import sys
+from program.launcher import main
+
+sys.exit(main(sys.path[0], sys.argv[1:]))
+"""
 
 Record = dict[str, Any]
 
@@ -417,8 +427,16 @@ def _folder(context: Context) -> Path:
 
 
 def _launcher(context: Context) -> list[str]:
-    runner = context.folder.parent / "runner"
-    return [Path(sys.executable).as_posix(), "-ISB", runner.as_posix(), "launch", _folder(context).as_posix()]
+    return [Path(sys.executable).as_posix(), "-IS", _folder(context).as_posix()]
+
+
+def _write_launcher(folder: Path) -> None:
+    """As files of its own, whose bytecode Python keeps from one compile to the next."""
+    (folder / "__main__.py").write_text(_LAUNCHER_MAIN, encoding="utf-8")
+    (folder / "program").mkdir()
+    for name, module in (("launcher", launcher), ("kernels", kernels)):
+        source = vars(module)["__loader__"].get_source(module.__name__)
+        (folder / f"program/{name}.py").write_text(source, encoding="utf-8")
 
 
 def _host_compiler(context: Context) -> str | None:
@@ -444,6 +462,7 @@ def _marks(context: Context) -> Path:
 def _write_settings(context: Context, ccache: str | None) -> None:
     folder = empty_folder(_folder(context))
     folder.chmod(0o700)  # A listed command comes with its environment, which may hold a secret.
+    _write_launcher(folder)
     for name in (launcher.LINKS, launcher.LISTED, launcher.RESULTS) if ccache else ():
         (folder / name).mkdir()
     _marks(context).mkdir(exist_ok=True)
@@ -452,10 +471,10 @@ def _write_settings(context: Context, ccache: str | None) -> None:
     versions = [programs.attempt([program, "--version"]).stdout for program in used if shutil.which(program)]
     root, backend = str(context.root.resolve()), str(context.backend_folder.resolve())
     toolchain = fingerprint(context.plan.toolchain.key, versions)
-    # A resumed build finds our own launcher in this variable.
-    found = [word for word in os.environ.get("CMAKE_CUDA_COMPILER_LAUNCHER", "").split(";") if word]
-    users = [] if _folder(context).as_posix() in found else found
-    settings = launcher.Settings(ccache, toolchain, root, backend, context.plan.kernels, str(_marks(context)), users)
+    users = [word for word in os.environ.get("CMAKE_CUDA_COMPILER_LAUNCHER", "").split(";") if word]
+    flags = shlex.split(pythons.build_flags(context.python)) if ccache and context.plan.python.torch else []
+    marks = str(_marks(context))
+    settings = launcher.Settings(ccache, toolchain, root, backend, context.plan.kernels, marks, users, flags)
     (folder / launcher.SETTINGS).write_text(json.dumps(settings), encoding="ascii")
 
 
@@ -532,13 +551,11 @@ def _why_compiled(record: Record) -> str:
 
 def report(context: Context) -> None:
     """How many files this build reused, and why it compiled the others."""
-    if not (_folder(context) / launcher.RESULTS).exists():
-        return
     records = _records(_folder(context) / launcher.RESULTS)
     if not records:
-        warn(
-            "no compile went through the cache; the build must use CMake's or torch's launcher, and set none of its own"
-        )
+        if (_folder(context) / launcher.RESULTS).exists() and not context.options.shard:
+            advice = "the build must use CMake's or torch's launcher, and set none of its own"
+            warn(f"no compile went through the cache; {advice}")
         return
     by_reason: dict[str, list[str]] = {}
     for record in records:
@@ -628,8 +645,7 @@ def compile_share(context: Context) -> None:
         empty_folder(context.dist)
     if failures:
         raise StopError(f"{failures} of this shard's {len(own)} files did not compile")
-    if _records(_folder(context) / launcher.RESULTS):
-        report(context)
+    report(context)
 ''',
 'runner/checkout.py': r'''"""The project's folder, which all targets share: which files are source, and which ones a build left there."""
 
@@ -1978,6 +1994,9 @@ _SPELLINGS = {
     "--dependency-output": "-MF",
     "--output-file": "-o",
 }
+# Python 3.10, 3.11 and 3.12 differ in these, and debug information would name the folders of another job.
+_UNEVEN_FLAGS = {"-g", "-fwrapv", "-fno-strict-overflow", "-Wno-unused-result"}
+_EVEN_FLAGS = ("-fno-strict-overflow", "-Wno-unused-result")
 _PACKAGES = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 _PYTHON_FOLDER = re.compile(r"[/\\]python3\.\d+t?[/\\]")
 _OF_PYTHON = ("Python.h", "pyconfig.h", "patchlevel.h")
@@ -1992,6 +2011,7 @@ class Settings(NamedTuple):
     kernels: Sequence[Sequence[Any]]
     marks: str  # The folder that tells which of the kernels' globs have matched.
     users_launcher: Sequence[str]  # It takes ccache's place when the cache is off.
+    python_flags: Sequence[str]  # Those that Python was built with, which torch's builder gives to every host file.
     # Set only while a shard lists the compiles: the temporary folder, in which nothing is the project's.
     scratch: str | None = None
 
@@ -2079,6 +2099,16 @@ def _for_every_python(words: Sequence[str], links: Path) -> Iterator[str]:
             yield from (word, next(rest, "")) if word in _TAKES_A_WORD else (word,)
 
 
+def with_even_flags(words: list[str], python_flags: Sequence[str]) -> list[str]:
+    """Give a host file the same flags under every Python. Those that the project adds stay as they are."""
+    count = len(python_flags)
+    for start in range(len(words)) if count else ():
+        if words[start : start + count] == list(python_flags):
+            kept = (flag for flag in python_flags if flag not in _UNEVEN_FLAGS)
+            return [*words[:start], *kept, *_EVEN_FLAGS, *words[start + count :]]
+    return words
+
+
 def headers_in(rules: str) -> list[str]:
     """The files that a dependency file lists."""
     listed = rules.replace("\\\n", " ").partition(": ")[2]
@@ -2122,7 +2152,7 @@ def _run_cached(job: Compile, ccache: str, settings: Settings, folder: Path) -> 
     if not job.is_msvc:
         rules = _value_of(words, "-MF") or f"{job.output}.d"
         added = [] if _value_of(words, "-MF") else ["-MD", "-MF", rules]
-        words = [*_for_every_python(words, folder / LINKS), *added]
+        words = [*_for_every_python(with_even_flags(words, settings.python_flags), folder / LINKS), *added]
     hidden = json.dumps([os.environ.get(name) for name in _HIDDEN_INPUTS])
     os.environ.update(CCACHE_NAMESPACE=f"{settings.toolchain} {hidden}", CCACHE_STATSLOG=str(log))
 
@@ -2175,9 +2205,8 @@ def _list(job: Compile, folder: Path) -> None:
         )
 
 
-def main(arguments: Sequence[str]) -> int:
-    """The arguments are the launcher's folder, and then the compiler's command."""
-    folder, command = Path(arguments[0]), arguments[1:]
+def main(own_folder: str, command: Sequence[str]) -> int:
+    folder = Path(own_folder)
     job = None if _IS_INSIDE in os.environ else parse(command)
     if not job:
         return subprocess.call(command)
@@ -2783,7 +2812,7 @@ def _install(context: Context, path: Path, scratch: Path) -> Path:
         pythons.install_torch(context, python, context.plan.python.torch)
     # pip would otherwise replace a torch that the wheel does not admit, and the test would say nothing of that one.
     torch = [context.plan.python.torch or "torch"] if context.plan.test.torches else []
-    context.call([python, "-I", "-m", "pip", "install", path, *torch])
+    context.call([python, "-I", "-m", "pip", "install", "--no-compile", path, *torch])
     return python
 
 
@@ -3014,7 +3043,7 @@ def _own_tests(context: Context, scratch: Path) -> None:
                 context.call([context.python, "-m", "venv", scratch / "venv"])
                 context.variables["mg_python"] = pythons.python_in(context, scratch / "venv").as_posix()
         if test.requires:
-            context.call([context.python, "-m", "pip", "install", "--quiet", *test.requires])
+            context.call(pythons.pip_install(context.python, "--quiet", *test.requires))
         context.call_all(test.commands)
 
 
@@ -3419,8 +3448,8 @@ def _machine_homes(context: Context, library: Pinned, *, with_system: bool) -> l
 def _from_wheel(context: Context, library: Pinned, scratch: Path) -> None:
     """NVIDIA's wheels have the headers too, and are the very files that a wheel's users get."""
     python = pythons.find(context) if context.plan.python.needed else sys.executable
-    options = ["--quiet", "--no-deps", "--no-compile", "--only-binary=:all:", "--target", str(scratch)]
-    programs.output([python, "-m", "pip", "install", *options, library.requirement], "pip could not install it")
+    options = ["--quiet", "--no-deps", "--only-binary=:all:", "--target", str(scratch)]
+    programs.output(pythons.pip_install(python, *options, library.requirement), "pip could not install it")
 
 
 def _from_archive(context: Context, library: Pinned, scratch: Path) -> None:
@@ -5340,6 +5369,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from . import programs
@@ -5353,9 +5383,21 @@ _PRINT_VERSION = (
 _OLDEST_MINOR = 9
 
 
+@cache
 def version_of(python: str) -> str:
     """As a policy spells it: 3.12, or 3.13t. Empty for a program that is not a working Python."""
     return programs.attempt([python, "-c", _PRINT_VERSION]).stdout.strip()
+
+
+def build_flags(python: str) -> str:
+    """The compiler flags that this Python was built with. Windows records none."""
+    program = "import sysconfig; print(sysconfig.get_config_var('CFLAGS') or '')"
+    return programs.output([python, "-c", program], "cannot ask Python for its compiler flags")
+
+
+def pip_install(python: str | Path, *options: str | Path) -> list[str | Path]:
+    """A job imports few of the modules that it installs. Compiling them all takes a third of the time for torch."""
+    return [python, "-m", "pip", "install", "--no-compile", "--disable-pip-version-check", *options]
 
 
 def minor_of(version: str) -> int:
@@ -5419,7 +5461,7 @@ def nearest_variant(wanted: str, uv_help: str) -> str:
 
 def install_torch(context: Context, python: Path, requirement: str) -> str:
     """Install the torch that was built for the target's CUDA. Returns the CUDA minor that it asked for, if any."""
-    wanted, pip = context.plan.python, [str(python), "-m", "pip", "install"]
+    wanted, pip = context.plan.python, pip_install(python)
     if wanted.torch_index:
         # The pip that older Pythons bring discards wheels of PyTorch's index over the spelling of their names.
         context.call([*pip, "--quiet", "pip>=24"])
@@ -5456,7 +5498,7 @@ def make_build_environment(context: Context) -> Path:
         return python
     context.call([base, "-m", "venv", "--clear", environment])
     variant = install_torch(context, python, wanted.torch) if wanted.torch else None
-    context.call([python, "-m", "pip", "install", "--quiet", *wanted.requirements])
+    context.call(pip_install(python, "--quiet", *wanted.requirements))
     if wanted.torch and (found := ask_torch(python, "torch.version.cuda or ''")) != variant:
         raise StopError(
             f"this torch is built for {f'CUDA {found}' if found else 'the CPU'}, not {variant or 'the CPU'}; "
@@ -5498,7 +5540,7 @@ class Tools:
     def _install(self) -> None:
         if not self.requirements or (self._folder / "complete").exists():
             return
-        command = [self.python, "-m", "pip", "install", "--quiet", "--target", str(self._folder), *self.requirements]
+        command = pip_install(self.python, "--quiet", "--target", self._folder, *self.requirements)
         say(f"+ {programs.spelled(command)}")
         if self._context.options.dry_run:
             return
@@ -5583,11 +5625,12 @@ def _record(context: Context) -> dict[str, dict[str, str]]:
 
 def check(context: Context) -> None:
     """A source tree that leaves the policy out, as an archive may, has nothing to disagree with."""
-    for name, digest in sources(context).items():
+    record = _record(context)
+    for name, digest in record["sources"].items():
         if (context.root / name).exists() and _digest_on_disk(context.root / name) != digest:
             raise StopError(f"{name} has changed since {context.folder.parent} was rendered; run `matrixgen render`")
     plan = context.folder / "plan.json"
-    if fingerprint(_text(plan)) != _record(context)["plans"].get(context.plan.target):
+    if fingerprint(_text(plan)) != record["plans"].get(context.plan.target):
         raise StopError(f"{plan} is not what the policy gives; run `matrixgen render --check` to see how")
 ''',
 'runner/resume.py': r'''"""What one build leaves for the next: the state that `--from STAGE` goes on from, and the other Pythons' wheels."""
@@ -5756,9 +5799,15 @@ def begin(context: Context) -> None:
         start_file(context).touch()
     checkout.open()
     now.done, now.source, now.products = _earlier_phases(start), checkout.source(last.source), checkout.products()
-    now.baseline = {name: fingerprint(value) for name, value in os.environ.items()}
-    os.environ.update(now.exported)
     _write(context, now)
+
+
+def restore_exports(context: Context) -> None:
+    """Call this once the runner has set its own variables. Any that change later are the project's."""
+    progress = _read(context)
+    progress.baseline = {name: fingerprint(value) for name, value in os.environ.items()}
+    os.environ.update(progress.exported)
+    _write(context, progress)
 
 
 def _note_files(context: Context, progress: Progress) -> Checkout:
@@ -6097,8 +6146,14 @@ def _given_home(context: Context) -> str | None:
 def find_home(context: Context) -> Path | None:
     if home := _given_home(context):
         return Path(home)
-    nvcc = shutil.which("nvcc")
-    return Path(nvcc).resolve().parent.parent if nvcc else None
+    if not (nvcc := shutil.which("nvcc")):
+        return None
+    home = Path(nvcc).resolve().parent.parent
+    if (home / "bin/nvcc.profile").exists() or (home / "include/cuda_runtime.h").exists():
+        return home
+    # It is a script that starts the real nvcc, which knows where it lies.
+    told = re.search(r"_HERE_=(.+)", programs.attempt([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]).stderr)
+    return Path(told[1]).resolve().parent if told else home
 
 
 def checked_nvcc(context: Context, advice: str) -> Nvcc:
@@ -6415,6 +6470,4 @@ if __name__ == "__main__":
     del sys.path[0]
     sys.meta_path.insert(0, Importer())
     sys.excepthook = traceback.print_exception  # Unlike Python's own hook, it asks the importer for source lines.
-    if sys.argv[1:2] == ["launch"]:  # Once for each compile, so without the rest of the runner.
-        sys.exit(importlib.import_module(f"{PACKAGE}.launcher").main(sys.argv[2:]))
     sys.exit(importlib.import_module(f"{PACKAGE}.cli").main(sys.argv[1:]))
