@@ -2,8 +2,9 @@
 
     python -m benchmarks.release_speed {cmake,torch} PYTHON PYTHON... [--files N] [--sample]
 
-It needs nvcc 13.0, CMake, Ninja and ccache on PATH. For `torch`, each Python needs torch for that CUDA and setuptools.
-Installing those is left out on both sides. Each job starts from a fresh checkout, and runs one compiler at a time.
+It needs CUDA 13.0 in CUDA_HOME, and nvcc, CMake, Ninja and ccache on PATH. For `torch`, each Python needs torch for
+that CUDA and setuptools. Installing those is left out on both sides.
+Each job starts from a fresh checkout, and runs one compiler at a time.
 """
 
 import argparse
@@ -31,7 +32,7 @@ toolchain.source = "system"
 wheel = {{ python = {pythons}, manylinux = "manylinux_2_34" }}
 build = {{ shards = {shards}, jobs = 1 }}
 """
-# Like most real kernels, these take their time from unrolled templates. Each takes about 6 s; a real one, a minute.
+# Like most real kernels, these take their time from unrolled templates. Each takes about 5 s; a real one, a minute.
 KERNEL = """
 template <int Tile> __global__ void mix_{number}(const float *x, float *y) {{
   float sums[Tile];

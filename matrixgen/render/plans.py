@@ -239,7 +239,7 @@ def _wheel(project: Project, target: Target) -> plan.Wheel:
     tools = {
         "auditwheel" if on_linux else "delvewheel": wheel.repair,
         "patchelf": on_linux,
-        "build": sdist,
+        "build": sdist or bool(toolchain.torch_requirement(target)),
     }
     return plan.Wheel(
         repair=wheel.repair,

@@ -54,18 +54,23 @@ def _copy_tracked(context: Context, copy: Path) -> Path:
     return copy / os.path.relpath(Path.cwd().resolve(), top)
 
 
-def _build_sdist(context: Context) -> None:
-    folder, tools = context.root / "dist/sdist", Tools(context)
+def _pypa_build(context: Context, kind: str, source: str | Path, folder: Path) -> None:
+    tools = Tools(context)
+    if not context.options.dry_run:
+        tools.install()
     # A torch extension's setup.py imports torch, which only the build's own environment has.
     isolation = ["--no-isolation", "--skip-dependency-check"] if context.plan.python.torch else []
-    command: programs.Arguments = [tools.python, "-m", "build", "--sdist", *isolation, "--outdir", folder]
+    context.call(tools.command("build", f"--{kind}", *isolation, "--outdir", folder, source))
+
+
+def _build_sdist(context: Context) -> None:
+    folder = context.root / "dist/sdist"
     with folded("Source distribution"):
         if context.options.dry_run:
-            context.call([*command, "{a copy of the tracked files}"])
+            _pypa_build(context, "sdist", "{a copy of the tracked files}", folder)
             return
-        empty_folder(folder)
         with tempfile.TemporaryDirectory(prefix="matrixgen-sdist-") as copy:
-            context.call([*command, _copy_tracked(context, Path(copy))], tools.env)
+            _pypa_build(context, "sdist", _copy_tracked(context, Path(copy)), empty_folder(folder))
 
 
 def _setup_script(context: Context) -> str:
@@ -168,7 +173,7 @@ def _write_setup_cfg(context: Context, users_config: str | None, abi3: str | Non
 
 def _tools(context: Context) -> None:
     with folded("Packaging tools"):
-        Tools(context).install()
+        Tools(context).install_if_needed()
 
 
 def _enter_cwd(context: Context) -> None:
@@ -209,14 +214,27 @@ def _cmake_build(context: Context) -> None:
     context.call(["cmake", "--install", folder.as_posix(), "--config", "Release", "--prefix", prefix])
 
 
+def _needs_pip(context: Context) -> bool:
+    """A torch extension does better without, since pip would import torch once more for the metadata."""
+    is_too_old = Tools(context).python != context.python
+    return not context.plan.python.torch or is_too_old or "PIP_CONFIG_SETTINGS" in os.environ
+
+
+def _wheel_build(context: Context) -> None:
+    if _needs_pip(context):
+        isolation = ["--no-build-isolation"] if context.plan.python.torch else []
+        pip = [context.python, "-m", "pip", "wheel", ".", "--verbose", "--no-deps"]
+        context.call([*pip, *isolation, "--wheel-dir", context.dist.as_posix()])
+    else:
+        _pypa_build(context, "wheel", ".", context.dist)
+
+
 def _compile(context: Context) -> None:
     plan = context.plan
     if plan.build.steps:
         context.call_all(plan.build.steps)
     elif plan.wheel:
-        isolation = ["--no-build-isolation"] if plan.python.torch else []
-        pip = [context.python, "-m", "pip", "wheel", ".", "--verbose", "--no-deps"]
-        context.call([*pip, *isolation, "--wheel-dir", context.dist.as_posix()])
+        _wheel_build(context)
     else:
         _cmake_build(context)
 

@@ -9,7 +9,7 @@ import sys
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from . import programs, rendered
@@ -63,17 +63,19 @@ def _stamps(context: Context) -> dict[str, str]:
     """The size and time of each file that a build could read or write, by its path from the root. A folder has none."""
     passed_over = {context.toolchain, context.root / "dist", context.folder.parent / "runner", context.folder}
     stamps: dict[str, str] = {}
-    for folder, inner, names in os.walk(context.root):
-        if Path(folder) != context.root and _ENVIRONMENT_MARKS.intersection((*inner, *names)):
+    root = context.root
+    for folder, inner, names in os.walk(root):
+        # Plain text, since a Path for each file would take longer than the walk.
+        above = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
+        if above and _ENVIRONMENT_MARKS.intersection((*inner, *names)):
             inner.clear()
             continue
-        above = Path(folder).relative_to(context.root)
-        stamps.update({(above / name).as_posix(): "" for name in inner if name not in ("__pycache__", "dist")})
+        stamps.update({above + name: "" for name in inner if name not in ("__pycache__", "dist")})
         inner[:] = [name for name in inner if name not in _NOT_SEARCHED and Path(folder, name) not in passed_over]
         for name in names:
             with suppress(OSError):
                 found = os.lstat(f"{folder}/{name}")
-                stamps[(above / name).as_posix()] = f"{found.st_size}:{found.st_mtime_ns}"
+                stamps[above + name] = f"{found.st_size}:{found.st_mtime_ns}"
     return stamps
 
 
@@ -124,7 +126,7 @@ class Checkout:
 
     def _save(self) -> None:
         staged = self._path.with_suffix(".new")
-        staged.write_text(json.dumps(asdict(self._ledger)), encoding="ascii")
+        staged.write_text(json.dumps(vars(self._ledger)), encoding="ascii")
         staged.replace(self._path)
 
     def open(self) -> None:
@@ -199,9 +201,10 @@ class Checkout:
         return path.relative_to(self._root).as_posix()
 
     def _digest(self, name: str, known: Mapping[str, list[str]]) -> list[str]:
-        stamp, path = self._stamps[name], self._root / name
+        stamp = self._stamps[name]
         if name in known and known[name][0] == stamp:
             return known[name]
+        path = self._root / name
         is_read = name not in self._ledger.made and path.is_file() and path.stat().st_size <= _LARGEST_HASHED
         return [stamp, sha256_of(path)[:16] if is_read else stamp]
 

@@ -22,10 +22,7 @@ def stable_abi(context: Context, wheel: Wheel) -> str | None:
     """The tag to build for, such as cp310. Free-threaded Python has no stable ABI."""
     if not wheel.abi3:
         return None
-    oldest = context.plan.python.default
-    version = (
-        (context.options.python_version or oldest) if context.options.dry_run else pythons.version_of(context.python)
-    )
+    oldest, version = context.plan.python.default, pythons.version_for(context)
     if version.endswith("t"):
         return None
     if pythons.minor_of(version) < pythons.minor_of(oldest):
@@ -33,7 +30,7 @@ def stable_abi(context: Context, wheel: Wheel) -> str | None:
     return wheel.abi3
 
 
-def _repair_command(context: Context, wheel: Wheel, python: str, path: Path, folder: Path, tag: str) -> list[str]:
+def _repair_command(context: Context, wheel: Wheel, path: Path, folder: Path, tag: str) -> programs.Arguments:
     # Repair would rename NVIDIA's libraries, which open one another by name, so we bundle those ourselves.
     known = context.plan.libraries
     excluded = file_patterns([*known.driver, *known.nvidia], context.plan.windows)
@@ -43,20 +40,20 @@ def _repair_command(context: Context, wheel: Wheel, python: str, path: Path, fol
     else:
         options = ["--plat", tag, "--only-plat", *(f"--exclude={pattern}" for pattern in excluded)]
     tool = "delvewheel" if context.plan.windows else "auditwheel"
-    return [python, "-m", tool, "repair", str(path), "--wheel-dir", str(folder), *options]
+    return Tools(context).command(tool, "repair", path, "--wheel-dir", folder, *options)
 
 
 def _repair(context: Context, wheel: Wheel, tools: Tools, path: Path) -> Path:
     folder, tag = empty_folder(context.work / "repaired"), wheel.platform_tag or "auto"
     say(f"repairing {path.name}")
-    done = programs.attempt(_repair_command(context, wheel, tools.python, path, folder, tag), tools.env)
+    done = programs.attempt(_repair_command(context, wheel, path, folder, tag), tools.env)
     if done.returncode and "too-recent versioned symbols" in done.stderr:
         cause = f"{path.name} needs a newer glibc or libstdc++ than {tag} allows"
         advice = 'build it in the manylinux image or with toolchain.source = "conda", or raise wheel.manylinux'
         if wheel.tag_is_promised or os.environ.get("AUDITWHEEL_PLAT"):
             raise StopError(f"{cause}; {advice}. auditwheel said:{programs.output_tail(done)}")
         warn(f"{cause}, so it gets the oldest tag that it meets. For a release, {advice}.")
-        done = programs.attempt(_repair_command(context, wheel, tools.python, path, folder, "auto"), tools.env)
+        done = programs.attempt(_repair_command(context, wheel, path, folder, "auto"), tools.env)
     repaired = next(folder.glob("*.whl"), None)
     if done.returncode or not repaired:
         raise StopError(f"cannot repair {path.name}:{programs.output_tail(done)}")
@@ -132,7 +129,7 @@ def describe(context: Context, wheel: Wheel) -> None:
     """For a dry run, which has no wheel to look into."""
     if wheel.repair:
         built, folder = context.dist / "*.whl", context.work / "repaired"
-        context.call(_repair_command(context, wheel, context.python, built, folder, wheel.platform_tag or "auto"))
+        context.call(_repair_command(context, wheel, built, folder, wheel.platform_tag or "auto"))
     changes = {
         "name": wheel.name,
         "local version": wheel.local_version,

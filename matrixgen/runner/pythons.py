@@ -19,12 +19,21 @@ _PRINT_VERSION = (
 )
 
 _OLDEST_MINOR = 9
+# `python -m build` would prefer a project's build.py, and would need a PYTHONPATH that the backend then inherits.
+_RUN_TOOL = 'import runpy, sys\n\nrunpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)\n'
 
 
 @cache
 def version_of(python: str) -> str:
     """As a policy spells it: 3.12, or 3.13t. Empty for a program that is not a working Python."""
     return programs.attempt([python, "-c", _PRINT_VERSION]).stdout.strip()
+
+
+def version_for(context: Context) -> str:
+    """The version of the build's Python, which in a dry run need not be installed."""
+    if context.options.dry_run:
+        return context.options.python_version or context.plan.python.default
+    return version_of(context.python)
 
 
 def build_flags(python: str) -> str:
@@ -158,25 +167,28 @@ class Tools:
         package = context.plan.wheel or context.plan.nuget
         self.requirements: Sequence[str] = package.tools if package else ()
         # The Python that builds a wheel is sure to have pip, and the runner's own is sure to be new enough.
-        version = version_of(context.python) if context.python and not context.options.dry_run else ""
+        version = version_for(context) if context.python else ""
         fits = version and minor_of(version) >= _OLDEST_MINOR
         self.python = context.python if fits else sys.executable
         name = fingerprint(self.requirements, version if fits else sys.version_info[:2])
         self._folder = context.toolchain / f"tools-{name}"
+        self._main = self._folder / "__main__.py"  # Written last, so it also says that the rest is there.
+
+    def command(self, module: str, *arguments: str | Path) -> list[str | Path]:
+        return [self.python, self._folder, module, *arguments]
 
     @property
     def env(self) -> dict[str, str]:
-        path = os.pathsep.join([str(self._folder / "bin"), *search_path("PATH")])
-        return {"PYTHONPATH": str(self._folder), "PATH": path}
+        return {"PATH": os.pathsep.join([str(self._folder / "bin"), *search_path("PATH")])}
 
-    def install(self) -> None:
+    def install_if_needed(self) -> None:
         """Before the compile, so that a failure comes early. Tools that the build may never use wait until it does."""
         wheel = self._context.plan.wheel
         if not wheel or wheel.repair or wheel.cuda_libraries_set or wheel.bundled or wheel.sdist:
-            self._install()
+            self.install()
 
-    def _install(self) -> None:
-        if not self.requirements or (self._folder / "complete").exists():
+    def install(self) -> None:
+        if not self.requirements or self._main.exists():
             return
         command = pip_install(self.python, "--quiet", "--target", self._folder, *self.requirements)
         say(f"+ {programs.spelled(command)}")
@@ -191,10 +203,10 @@ class Tools:
             # A NuGet build may have no package index, and needs patchelf only for some libraries.
             warn(f"{error}\nPacking will fail if a library's search path has to change.")
             return
-        (self._folder / "complete").touch()
+        self._main.write_text(_RUN_TOOL, encoding="utf-8")
 
     def add_need(self, library: Path, name: str) -> None:
-        self._install()
+        self.install()
         programs.output(
             ["patchelf", "--add-needed", name, library], f"cannot link {name} into {library.name}", self.env
         )
@@ -202,7 +214,7 @@ class Tools:
     def set_search_path(self, library: Path, folders: Sequence[str], inherited: bool) -> None:
         """`inherited` keeps an old-style RPATH, which also serves the libraries that this one loads."""
         if self._context.plan.wheel:
-            self._install()
+            self.install()
         style = ["--force-rpath"] if inherited else []
         library.chmod(library.stat().st_mode | 0o200)
         problem = f"cannot set the RUNPATH of {library.name}"

@@ -8,7 +8,7 @@ import re
 import shutil
 import sys
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import programs, pythons
@@ -82,7 +82,7 @@ def _read(context: Context) -> Progress:
 def _write(context: Context, progress: Progress) -> None:
     path = context.work / "progress.json"
     path.touch(0o600)  # An exported variable may be a secret.
-    path.write_text(json.dumps(asdict(progress)), encoding="ascii")
+    path.write_text(json.dumps(vars(progress)), encoding="ascii")
 
 
 def _compiled(context: Context) -> Path:

@@ -193,8 +193,8 @@ def _given_home(context: Context) -> str | None:
 
 
 def find_home(context: Context) -> Path | None:
-    if home := _given_home(context):
-        return Path(home)
+    if given := _given_home(context):
+        return Path(given)
     if not (nvcc := shutil.which("nvcc")):
         return None
     home = Path(nvcc).resolve().parent.parent

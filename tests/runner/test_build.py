@@ -58,6 +58,22 @@ def test_default_wheel_build_passes_exact_arguments_and_variables(shell):
     assert [path.name for path in dist.iterdir()] == ["demo-1.0-cp311-cp311-repaired.whl"]
 
 
+@pytest.mark.parametrize(
+    ("version", "env", "frontend"),
+    [
+        ("3.12", {}, "build --wheel --no-isolation"),
+        ("3.8", {}, "pip wheel . --verbose --no-deps --no-build-isolation"),
+        ("3.12", {"PIP_CONFIG_SETTINGS": "a=b"}, "pip wheel . --verbose --no-deps --no-build-isolation"),
+    ],
+)
+def test_a_torch_extension_takes_pip_only_where_it_must(bash, version, env, frontend):
+    bash.machine.add("python3", f"print({version!r}) if '-c' in args else sys.exit('wheel' in ' '.join(args[1:4]))")
+    script = bash.script("build", 'gpus.dialect = "torch"\nwheel.repair = false')
+    bash.machine.run(script, env=env)
+    assert frontend in " ".join(bash.machine.calls("python3")[-1]["args"])
+    assert frontend in bash.machine.run(script, version, "--dry-run", env=env).stdout
+
+
 def test_default_nuget_build_passes_the_list_as_one_argument(shell):
     library, rid = ("demo.dll", "win-x64") if shell.suffix == "ps1" else ("libdemo.so", "linux-x64")
     shell.machine.add("cmake", f"if '--prefix' in args: write(after('--prefix') + '/lib/{library}')")

@@ -301,6 +301,7 @@ def build_sdist(folder, config_settings=None):
 
 def test_the_source_distribution_holds_what_git_tracks_and_the_backend_makes(bash):
     write("backend.py", BACKEND)
+    write("build.py", "raise SystemExit('the project has a script with the name of the tool')")
     write("pyproject.toml", '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]')
     real = f"[{sys.executable!r}, *args, '--no-isolation']"
     bash.machine.add("python3", f"print(3.12) if '-c' in args else 'build' == args[1] and os.execv({real}[0], {real})")
@@ -312,5 +313,5 @@ def test_the_source_distribution_holds_what_git_tracks_and_the_backend_makes(bas
     built(bash, script)
     with tarfile.open("dist/sdist/demo-1.0.tar.gz") as sdist:
         names, version = sorted(sdist.getnames()), sdist.extractfile("PKG-INFO").read()
-    assert names == ["PKG-INFO", "backend.py", "demo/__init__.py", "matrixgen.toml", "pyproject.toml"]
+    assert names == ["PKG-INFO", "backend.py", "build.py", "demo/__init__.py", "matrixgen.toml", "pyproject.toml"]
     assert version == b"v1.0\n"

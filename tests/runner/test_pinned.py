@@ -154,7 +154,7 @@ def test_the_toolkit_s_pin_does_not_choose_the_torch_of_an_isolated_build(host, 
     ],
 )
 def test_pip_gets_no_build_constraint_where_it_would_refuse_one(bash, more, is_set):
-    bash.machine.run(bash.script("build", f"wheel.repair = false\n{more}"))
+    bash.machine.run(bash.script("build", f"wheel.repair = false\n{more}"), env={"PIP_CONFIG_SETTINGS": "a=b"})
     (call,) = (call for call in bash.machine.python_calls() if "wheel" in call["args"])
     assert ("PIP_BUILD_CONSTRAINT" in call["env"]) == is_set
 

@@ -85,18 +85,23 @@ def _copy_tracked(context: Context, copy: Path) -> Path:
     return copy / os.path.relpath(Path.cwd().resolve(), top)
 
 
-def _build_sdist(context: Context) -> None:
-    folder, tools = context.root / "dist/sdist", Tools(context)
+def _pypa_build(context: Context, kind: str, source: str | Path, folder: Path) -> None:
+    tools = Tools(context)
+    if not context.options.dry_run:
+        tools.install()
     # A torch extension's setup.py imports torch, which only the build's own environment has.
     isolation = ["--no-isolation", "--skip-dependency-check"] if context.plan.python.torch else []
-    command: programs.Arguments = [tools.python, "-m", "build", "--sdist", *isolation, "--outdir", folder]
+    context.call(tools.command("build", f"--{kind}", *isolation, "--outdir", folder, source))
+
+
+def _build_sdist(context: Context) -> None:
+    folder = context.root / "dist/sdist"
     with folded("Source distribution"):
         if context.options.dry_run:
-            context.call([*command, "{a copy of the tracked files}"])
+            _pypa_build(context, "sdist", "{a copy of the tracked files}", folder)
             return
-        empty_folder(folder)
         with tempfile.TemporaryDirectory(prefix="matrixgen-sdist-") as copy:
-            context.call([*command, _copy_tracked(context, Path(copy))], tools.env)
+            _pypa_build(context, "sdist", _copy_tracked(context, Path(copy)), empty_folder(folder))
 
 
 def _setup_script(context: Context) -> str:
@@ -199,7 +204,7 @@ def _write_setup_cfg(context: Context, users_config: str | None, abi3: str | Non
 
 def _tools(context: Context) -> None:
     with folded("Packaging tools"):
-        Tools(context).install()
+        Tools(context).install_if_needed()
 
 
 def _enter_cwd(context: Context) -> None:
@@ -240,14 +245,27 @@ def _cmake_build(context: Context) -> None:
     context.call(["cmake", "--install", folder.as_posix(), "--config", "Release", "--prefix", prefix])
 
 
+def _needs_pip(context: Context) -> bool:
+    """A torch extension does better without, since pip would import torch once more for the metadata."""
+    is_too_old = Tools(context).python != context.python
+    return not context.plan.python.torch or is_too_old or "PIP_CONFIG_SETTINGS" in os.environ
+
+
+def _wheel_build(context: Context) -> None:
+    if _needs_pip(context):
+        isolation = ["--no-build-isolation"] if context.plan.python.torch else []
+        pip = [context.python, "-m", "pip", "wheel", ".", "--verbose", "--no-deps"]
+        context.call([*pip, *isolation, "--wheel-dir", context.dist.as_posix()])
+    else:
+        _pypa_build(context, "wheel", ".", context.dist)
+
+
 def _compile(context: Context) -> None:
     plan = context.plan
     if plan.build.steps:
         context.call_all(plan.build.steps)
     elif plan.wheel:
-        isolation = ["--no-build-isolation"] if plan.python.torch else []
-        pip = [context.python, "-m", "pip", "wheel", ".", "--verbose", "--no-deps"]
-        context.call([*pip, *isolation, "--wheel-dir", context.dist.as_posix()])
+        _wheel_build(context)
     else:
         _cmake_build(context)
 
@@ -658,7 +676,7 @@ import sys
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from . import programs, rendered
@@ -712,17 +730,19 @@ def _stamps(context: Context) -> dict[str, str]:
     """The size and time of each file that a build could read or write, by its path from the root. A folder has none."""
     passed_over = {context.toolchain, context.root / "dist", context.folder.parent / "runner", context.folder}
     stamps: dict[str, str] = {}
-    for folder, inner, names in os.walk(context.root):
-        if Path(folder) != context.root and _ENVIRONMENT_MARKS.intersection((*inner, *names)):
+    root = context.root
+    for folder, inner, names in os.walk(root):
+        # Plain text, since a Path for each file would take longer than the walk.
+        above = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
+        if above and _ENVIRONMENT_MARKS.intersection((*inner, *names)):
             inner.clear()
             continue
-        above = Path(folder).relative_to(context.root)
-        stamps.update({(above / name).as_posix(): "" for name in inner if name not in ("__pycache__", "dist")})
+        stamps.update({above + name: "" for name in inner if name not in ("__pycache__", "dist")})
         inner[:] = [name for name in inner if name not in _NOT_SEARCHED and Path(folder, name) not in passed_over]
         for name in names:
             with suppress(OSError):
                 found = os.lstat(f"{folder}/{name}")
-                stamps[(above / name).as_posix()] = f"{found.st_size}:{found.st_mtime_ns}"
+                stamps[above + name] = f"{found.st_size}:{found.st_mtime_ns}"
     return stamps
 
 
@@ -773,7 +793,7 @@ class Checkout:
 
     def _save(self) -> None:
         staged = self._path.with_suffix(".new")
-        staged.write_text(json.dumps(asdict(self._ledger)), encoding="ascii")
+        staged.write_text(json.dumps(vars(self._ledger)), encoding="ascii")
         staged.replace(self._path)
 
     def open(self) -> None:
@@ -848,9 +868,10 @@ class Checkout:
         return path.relative_to(self._root).as_posix()
 
     def _digest(self, name: str, known: Mapping[str, list[str]]) -> list[str]:
-        stamp, path = self._stamps[name], self._root / name
+        stamp = self._stamps[name]
         if name in known and known[name][0] == stamp:
             return known[name]
+        path = self._root / name
         is_read = name not in self._ledger.made and path.is_file() and path.stat().st_size <= _LARGEST_HASHED
         return [stamp, sha256_of(path)[:16] if is_read else stamp]
 
@@ -1592,10 +1613,7 @@ def stable_abi(context: Context, wheel: Wheel) -> str | None:
     """The tag to build for, such as cp310. Free-threaded Python has no stable ABI."""
     if not wheel.abi3:
         return None
-    oldest = context.plan.python.default
-    version = (
-        (context.options.python_version or oldest) if context.options.dry_run else pythons.version_of(context.python)
-    )
+    oldest, version = context.plan.python.default, pythons.version_for(context)
     if version.endswith("t"):
         return None
     if pythons.minor_of(version) < pythons.minor_of(oldest):
@@ -1603,7 +1621,7 @@ def stable_abi(context: Context, wheel: Wheel) -> str | None:
     return wheel.abi3
 
 
-def _repair_command(context: Context, wheel: Wheel, python: str, path: Path, folder: Path, tag: str) -> list[str]:
+def _repair_command(context: Context, wheel: Wheel, path: Path, folder: Path, tag: str) -> programs.Arguments:
     # Repair would rename NVIDIA's libraries, which open one another by name, so we bundle those ourselves.
     known = context.plan.libraries
     excluded = file_patterns([*known.driver, *known.nvidia], context.plan.windows)
@@ -1613,20 +1631,20 @@ def _repair_command(context: Context, wheel: Wheel, python: str, path: Path, fol
     else:
         options = ["--plat", tag, "--only-plat", *(f"--exclude={pattern}" for pattern in excluded)]
     tool = "delvewheel" if context.plan.windows else "auditwheel"
-    return [python, "-m", tool, "repair", str(path), "--wheel-dir", str(folder), *options]
+    return Tools(context).command(tool, "repair", path, "--wheel-dir", folder, *options)
 
 
 def _repair(context: Context, wheel: Wheel, tools: Tools, path: Path) -> Path:
     folder, tag = empty_folder(context.work / "repaired"), wheel.platform_tag or "auto"
     say(f"repairing {path.name}")
-    done = programs.attempt(_repair_command(context, wheel, tools.python, path, folder, tag), tools.env)
+    done = programs.attempt(_repair_command(context, wheel, path, folder, tag), tools.env)
     if done.returncode and "too-recent versioned symbols" in done.stderr:
         cause = f"{path.name} needs a newer glibc or libstdc++ than {tag} allows"
         advice = 'build it in the manylinux image or with toolchain.source = "conda", or raise wheel.manylinux'
         if wheel.tag_is_promised or os.environ.get("AUDITWHEEL_PLAT"):
             raise StopError(f"{cause}; {advice}. auditwheel said:{programs.output_tail(done)}")
         warn(f"{cause}, so it gets the oldest tag that it meets. For a release, {advice}.")
-        done = programs.attempt(_repair_command(context, wheel, tools.python, path, folder, "auto"), tools.env)
+        done = programs.attempt(_repair_command(context, wheel, path, folder, "auto"), tools.env)
     repaired = next(folder.glob("*.whl"), None)
     if done.returncode or not repaired:
         raise StopError(f"cannot repair {path.name}:{programs.output_tail(done)}")
@@ -1702,7 +1720,7 @@ def describe(context: Context, wheel: Wheel) -> None:
     """For a dry run, which has no wheel to look into."""
     if wheel.repair:
         built, folder = context.dist / "*.whl", context.work / "repaired"
-        context.call(_repair_command(context, wheel, context.python, built, folder, wheel.platform_tag or "auto"))
+        context.call(_repair_command(context, wheel, built, folder, wheel.platform_tag or "auto"))
     changes = {
         "name": wheel.name,
         "local version": wheel.local_version,
@@ -5381,12 +5399,21 @@ _PRINT_VERSION = (
 )
 
 _OLDEST_MINOR = 9
+# `python -m build` would prefer a project's build.py, and would need a PYTHONPATH that the backend then inherits.
+_RUN_TOOL = 'import runpy, sys\n\nrunpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)\n'
 
 
 @cache
 def version_of(python: str) -> str:
     """As a policy spells it: 3.12, or 3.13t. Empty for a program that is not a working Python."""
     return programs.attempt([python, "-c", _PRINT_VERSION]).stdout.strip()
+
+
+def version_for(context: Context) -> str:
+    """The version of the build's Python, which in a dry run need not be installed."""
+    if context.options.dry_run:
+        return context.options.python_version or context.plan.python.default
+    return version_of(context.python)
 
 
 def build_flags(python: str) -> str:
@@ -5520,25 +5547,28 @@ class Tools:
         package = context.plan.wheel or context.plan.nuget
         self.requirements: Sequence[str] = package.tools if package else ()
         # The Python that builds a wheel is sure to have pip, and the runner's own is sure to be new enough.
-        version = version_of(context.python) if context.python and not context.options.dry_run else ""
+        version = version_for(context) if context.python else ""
         fits = version and minor_of(version) >= _OLDEST_MINOR
         self.python = context.python if fits else sys.executable
         name = fingerprint(self.requirements, version if fits else sys.version_info[:2])
         self._folder = context.toolchain / f"tools-{name}"
+        self._main = self._folder / "__main__.py"  # Written last, so it also says that the rest is there.
+
+    def command(self, module: str, *arguments: str | Path) -> list[str | Path]:
+        return [self.python, self._folder, module, *arguments]
 
     @property
     def env(self) -> dict[str, str]:
-        path = os.pathsep.join([str(self._folder / "bin"), *search_path("PATH")])
-        return {"PYTHONPATH": str(self._folder), "PATH": path}
+        return {"PATH": os.pathsep.join([str(self._folder / "bin"), *search_path("PATH")])}
 
-    def install(self) -> None:
+    def install_if_needed(self) -> None:
         """Before the compile, so that a failure comes early. Tools that the build may never use wait until it does."""
         wheel = self._context.plan.wheel
         if not wheel or wheel.repair or wheel.cuda_libraries_set or wheel.bundled or wheel.sdist:
-            self._install()
+            self.install()
 
-    def _install(self) -> None:
-        if not self.requirements or (self._folder / "complete").exists():
+    def install(self) -> None:
+        if not self.requirements or self._main.exists():
             return
         command = pip_install(self.python, "--quiet", "--target", self._folder, *self.requirements)
         say(f"+ {programs.spelled(command)}")
@@ -5553,10 +5583,10 @@ class Tools:
             # A NuGet build may have no package index, and needs patchelf only for some libraries.
             warn(f"{error}\nPacking will fail if a library's search path has to change.")
             return
-        (self._folder / "complete").touch()
+        self._main.write_text(_RUN_TOOL, encoding="utf-8")
 
     def add_need(self, library: Path, name: str) -> None:
-        self._install()
+        self.install()
         programs.output(
             ["patchelf", "--add-needed", name, library], f"cannot link {name} into {library.name}", self.env
         )
@@ -5564,7 +5594,7 @@ class Tools:
     def set_search_path(self, library: Path, folders: Sequence[str], inherited: bool) -> None:
         """`inherited` keeps an old-style RPATH, which also serves the libraries that this one loads."""
         if self._context.plan.wheel:
-            self._install()
+            self.install()
         style = ["--force-rpath"] if inherited else []
         library.chmod(library.stat().st_mode | 0o200)
         problem = f"cannot set the RUNPATH of {library.name}"
@@ -5643,7 +5673,7 @@ import re
 import shutil
 import sys
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import programs, pythons
@@ -5717,7 +5747,7 @@ def _read(context: Context) -> Progress:
 def _write(context: Context, progress: Progress) -> None:
     path = context.work / "progress.json"
     path.touch(0o600)  # An exported variable may be a secret.
-    path.write_text(json.dumps(asdict(progress)), encoding="ascii")
+    path.write_text(json.dumps(vars(progress)), encoding="ascii")
 
 
 def _compiled(context: Context) -> Path:
@@ -6144,8 +6174,8 @@ def _given_home(context: Context) -> str | None:
 
 
 def find_home(context: Context) -> Path | None:
-    if home := _given_home(context):
-        return Path(home)
+    if given := _given_home(context):
+        return Path(given)
     if not (nvcc := shutil.which("nvcc")):
         return None
     home = Path(nvcc).resolve().parent.parent
