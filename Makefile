@@ -23,7 +23,7 @@ test: lint tools
 	$(BIN)/pytest -n auto --dist worksteal
 	$(BIN)/matrixgen render --check
 
-test-act test-examples: $(VENV)/installed-dev tools $(addprefix $(TOOLS)/,act/installed python3.11/installed python3.12/installed)
+test-act test-downloads test-examples: $(VENV)/installed-dev tools $(addprefix $(TOOLS)/,act/installed python3.11/installed python3.12/installed)
 	$(BIN)/pytest -m $(@:test-%=%)
 
 test-wine: $(VENV)/installed-dev tools wine $(TOOLS)/windows/installed
@@ -34,9 +34,6 @@ test-loading: $(VENV)/installed-dev tools
 
 test-floors: $(VENV)/installed-dev
 	$(BIN)/python -m tests.floors
-
-test-downloads: $(VENV)/installed-dev tools
-	$(BIN)/pytest -m downloads
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -19,9 +19,10 @@ ci.github.steps.before_build = [{{ if = "matrix.shard == '{failing}'", run = "ex
 
 
 @pytest.mark.parametrize(
-    ("failing", "reused"), [pytest.param(2, 1, marks=pytest.mark.act), pytest.param(0, 2, marks=pytest.mark.downloads)]
+    ("failing", "reused"), [pytest.param(2, 1, marks=pytest.mark.act), pytest.param(3, 2, marks=pytest.mark.downloads)]
 )
 def test_a_release_gets_what_its_shards_compiled(saxpy, act, services, tools, cli, failing, reused):
+    """There is no shard 3, so none fails then. A 0 would not do: to GitHub, it equals the other jobs' missing shard."""
     (saxpy / "matrixgen.toml").write_text(POLICY.format(toolkit=tools.prefix, failing=failing))
     (saxpy / "pyproject.toml").write_text((saxpy / "pyproject.toml").read_text().partition("[tool.scikit-build]")[0])
     (saxpy / "src/zero.cu").write_text("__global__ void zero(float *x) { *x = 0; }")
