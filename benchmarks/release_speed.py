@@ -32,7 +32,7 @@ toolchain.source = "system"
 wheel = {{ python = {pythons}, manylinux = "manylinux_2_34" }}
 build = {{ shards = {shards}, jobs = 1 }}
 """
-# Like most real kernels, these take their time from unrolled templates. Each takes about 5 s; a real one, a minute.
+# Like most real kernels, these take their time from unrolled templates. Each takes seconds; a real one, a minute.
 KERNEL = """
 template <int Tile> __global__ void mix_{number}(const float *x, float *y) {{
   float sums[Tile];
